@@ -1,0 +1,1 @@
+"""A resource-aware scheduler for RQ jobs."""

@@ -1,0 +1,1 @@
+"""What lives in Redis: records, keys, the configuration, the RQ adapter and the Lua transitions."""

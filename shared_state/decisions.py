@@ -1,0 +1,71 @@
+"""What the planner can decide. Lua rechecks each decision against the present state and commits it."""
+
+from msgspec import Struct
+
+from shared_state.records import Cooldown, Terms
+
+
+class Place(Struct, frozen=True):
+    """Offer the next `count` jobs of a class to a worker, or only `job`."""
+
+    class_id: str
+    worker: str
+    count: int
+    terms: Terms
+    job: str = ""
+    seen_hold: str = ""  # `Hold.job` on that worker as the planner left it; any other hold refuses the offer
+    kept_slots: int = 0  # of the project's `max_running`, those kept for jobs of higher rank
+    reason: str = ""
+
+
+class PlaceGang(Struct, frozen=True):
+    """Offer every waiting job of a gang's class, or none."""
+
+    class_id: str
+    terms: Terms
+    members: tuple[tuple[str, int, str], ...]  # worker, count, and the hold seen there
+    kept_slots: int = 0
+    reason: str = ""
+
+
+class TakeHold(Struct, frozen=True):
+    """Hold a worker for a job, or several at once for a gang."""
+
+    job: str
+    class_id: str
+    terms: Terms
+    workers: tuple[tuple[str, int], ...]  # with `Hold.count` for each
+    order: int
+    planned_start: int | None
+    deadline: int
+    cap: int | None = (
+        None  # at most this many of `peers` may be held; None for the one gang that may exceed it
+    )
+    peers: tuple[str, ...] = ()  # the workers of the replica that the held worker belongs to
+    moves_from: str = ""  # a worker of the job's present hold, which ends in the same step
+    reason: str = ""
+
+
+class ReleaseHold(Struct, frozen=True):
+    job: str
+    worker: str  # one that it holds; a hold that has moved since is left alone
+    reason: str = ""
+
+
+class ExpireHold(Struct, frozen=True):
+    job: str
+    worker: str
+    cooldown: Cooldown
+    reason: str = ""
+
+
+class Refuse(Struct, frozen=True):
+    """Fail the jobs of a class that have waited since `waiting_since` or longer."""
+
+    class_id: str
+    reason: str
+    message: str
+    waiting_since: int
+
+
+Decision = Place | PlaceGang | TakeHold | ReleaseHold | ExpireHold | Refuse

@@ -1,0 +1,160 @@
+"""The fleet's state as plain values. Memory is in MiB, CPUs in hundredths, times in ms of Redis's clock."""
+
+from enum import IntEnum
+from typing import Literal, NamedTuple
+
+import mmh3
+import msgspec
+from msgspec import Struct
+
+from shared_state.request import Labels, Request, Resources
+
+# The task that runs a job's callbacks after a replica has failed the job.
+CALLBACKS_FUNCTION = "makeroom.callbacks.run_failure_callbacks"
+# How many recent attempts are kept per project and kind.
+HISTORY_LENGTH = 200
+MAX_RERUNS = 3
+
+
+class Size(NamedTuple):
+    memory: int
+    cpus: int
+    resources: Resources = ()
+
+
+class Tier(IntEnum):
+    """Lower goes first."""
+
+    REPLACING = 0
+    GROWING = 1
+    NEW = 2
+
+
+class JobClass(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """Raw facts that waiting jobs share. The configuration is applied later, so changing it reindexes nothing."""
+
+    queue: str
+    function: str = ""
+    request: Request = Request()  # its mutex is always empty: mutexes have lines of their own
+    timeout: int | None = None
+    tier: Tier = Tier.NEW
+    gang: str = ""  # all waiting jobs of such a class start together or not at all
+    image: bool = False  # runs in a container
+    grown: int = 0  # the memory to use after an OOM kill with `grow_on_oom`
+    error: str = ""  # why the request cannot be read
+
+    @property
+    def id(self) -> str:
+        return mmh3.hash_bytes(msgspec.json.encode(self))[:10].hex()
+
+
+class Head(NamedTuple):
+    """A job near the front of its class."""
+
+    job: str
+    order: int  # microseconds when it was first seen, negated for `at_front`; lower goes first
+
+    @property
+    def since(self) -> int:
+        return abs(self.order) // 1000
+
+
+class Waiting(Struct):
+    """The waiting jobs of one class."""
+
+    id: str
+    job_class: JobClass
+    count: int  # jobs that can be offered now
+    heads: list[Head]  # the first of those: at least 8 more than the class has holds and cooldowns
+    total: int = 0  # also those that are on offer or in line for a mutex
+
+
+class Terms(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """What the configuration grants each job of a class."""
+
+    size: Size
+    project: str = ""  # empty when the job belongs to none
+    kind: str = ""
+    timeout: int | None = None
+    queue: str = ""
+    tier: Tier = Tier.NEW
+    priority: int = 0
+    caps_memory: bool = False  # false when nobody chose the size: it is reserved but not enforced
+    caps_cpus: bool = False
+    pids: int | None = None
+    host_share: float = 1.0
+    max_running: int | None = None
+    rerun_lost: bool = False
+    grow_to: int = 0  # with `grow_on_oom`: the most memory that its project and the largest worker allow
+    memory_setting: str = ""  # the configuration key that sized it; empty when the job's request did
+
+
+class Reservation(Struct):
+    """Jobs of one class that were offered to a worker together. Each debits `terms.size`."""
+
+    class_id: str
+    terms: Terms
+    jobs: list[str]
+    since: int  # when they were offered, then when they started
+    started: bool
+    order: int = 0  # the `Head.order` of the youngest
+
+
+class Hold(Struct):
+    """Room that is being cleared on one worker. A gang has one on each of several workers."""
+
+    job: str  # for a gang, the id of its class
+    class_id: str
+    terms: Terms
+    count: int  # how many jobs of `terms.size` the room is for: above one only for a gang
+    order: int
+    since: int
+    planned_start: int | None
+    deadline: int
+    offered: bool = False  # the job is on offer, here or elsewhere, so it is not among its class's heads
+
+
+class Cooldown(Struct):
+    """What expired holds have left behind for a job that still waits."""
+
+    job: str
+    class_id: str
+    until: int
+    idle_expiries: int = 0
+    busy_expiries: int = 0
+
+
+class Profile(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """What a worker can run. Equal workers share one, which is remembered for a day after they leave."""
+
+    budget: Size
+    queues: tuple[str, ...] = ("default",)
+    labels: Labels = ()
+    pool: str = ""
+    max_running: int | None = None
+    image_budget: Size | None = None  # what its container runtime reports; None without one
+    strategy: Literal["default", "round_robin", "random"] = "default"
+
+
+class Worker(Struct):
+    name: str
+    profile: Profile
+    reservations: list[Reservation]
+    free_memory: int  # really free at its last report, less what was offered since
+    excess_memory: int = 0  # what jobs that nobody sized use beyond their reservations
+    declined_memory: int | None = None  # the least that it has declined while idle
+    first_queue: int = 0  # where in `profile.queues` a rotating strategy goes on
+    draining: bool = False
+    lost: bool = False  # its lease ran out; its reservations still count for projects
+    hold: Hold | None = None
+
+
+class Sample(NamedTuple):
+    """One ended attempt, as kept per project and kind."""
+
+    run_time: int
+    memory: int = 0
+    cpus: int = 0
+    peak_memory: int = 0
+    cpu_time: int = 0
+    oom_killed: bool = False

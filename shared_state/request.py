@@ -1,0 +1,93 @@
+"""What a job asks for: the table under `meta["makeroom"]`. Producers import this, so it stays light."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from shared_state.errors import BadInput
+from shared_state.units import parse_cpus, parse_memory, quoted
+
+META_KEY = "makeroom"
+MAX_TEXT = 1024
+MAX_PAIRS = 64
+MAX_COUNT = 1_000_000_000
+
+Resources = tuple[tuple[str, int], ...]
+Labels = tuple[tuple[str, str], ...]
+
+
+class Request(NamedTuple):
+    memory: int | None = None
+    cpus: int | None = None
+    resources: Resources = ()
+    labels: Labels = ()
+    priority: int = 0
+    project: str = ""
+    kind: str = ""
+    mutex: str = ""
+
+
+def parse_text(value: object, name: str) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise BadInput(f"{name}: expected some text, not {quoted(value)}")
+    if len(value) > MAX_TEXT:
+        raise BadInput(f"{name}: {quoted(value)} is longer than the limit of {MAX_TEXT} characters")
+    if any("\ud800" <= character <= "\udfff" for character in value):
+        raise BadInput(f"{name}: {quoted(value)} is not valid Unicode")
+    return value
+
+
+def parse_integer(value: object, name: str, least: int = -MAX_COUNT) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= MAX_COUNT:
+        raise BadInput(
+            f"{name}: expected a whole number from {least:,} to {MAX_COUNT:,}, not {quoted(value)}"
+        )
+    return value
+
+
+def _pairs(value: object, name: str, example: str) -> list[tuple[str, object]]:
+    if not isinstance(value, Mapping):
+        raise BadInput(f"{name}: expected a table such as {example}, not {quoted(value)}")
+    if len(value) > MAX_PAIRS:
+        raise BadInput(f"{name}: {len(value):,} entries are more than the limit of {MAX_PAIRS}")
+    return [(parse_text(key, name), item) for key, item in value.items()]
+
+
+def parse_resources(value: object, name: str = "resources") -> Resources:
+    counts = ((k, parse_integer(n, f"{name}.{k}", 0)) for k, n in _pairs(value, name, '{"gpu": 1}'))
+    return tuple(sorted(pair for pair in counts if pair[1]))
+
+
+def parse_labels(value: object, name: str = "labels") -> Labels:
+    pairs = _pairs(value, name, '{"arch": "arm64"}')
+    return tuple(sorted((key, parse_text(text, f"{name}.{key}")) for key, text in pairs))
+
+
+def unknown_key(key: object, known: Iterable[str], where: str = "") -> BadInput:
+    from difflib import get_close_matches
+
+    names = list(known)
+    close = get_close_matches(key[:60].strip().lower(), names, 1) if isinstance(key, str) else []
+    hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(names)}"
+    return BadInput(f"unknown key {quoted(key)}{where and f' in {where}'}; {hint}")
+
+
+_PARSERS: dict[str, Callable[[object, str], Any]] = {
+    "memory": parse_memory,
+    "cpus": parse_cpus,
+    "resources": parse_resources,
+    "labels": parse_labels,
+    "priority": parse_integer,
+    "project": parse_text,
+    "kind": parse_text,
+    "mutex": parse_text,
+}
+
+
+def parse_request(table: object) -> Request:
+    """Check a request as users write it. A value of None counts as left out."""
+    if not isinstance(table, Mapping):
+        raise BadInput(f'the request must be a table such as {{"memory": "2g"}}, not {quoted(table)}')
+    for key in table:
+        if key not in _PARSERS:
+            raise unknown_key(key, _PARSERS)
+    return Request(**{key: _PARSERS[key](value, key) for key, value in table.items() if value is not None})
