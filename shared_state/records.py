@@ -31,7 +31,7 @@ class Tier(IntEnum):
 
 
 class JobClass(Struct, frozen=True, omit_defaults=True, cache_hash=True):
-    """Raw facts that waiting jobs share. The configuration is applied later, so changing it reindexes nothing."""
+    """Raw facts that waiting jobs share. Sizes are resolved later, so a new setting reindexes nothing."""
 
     queue: str
     function: str = ""

@@ -29,7 +29,9 @@ def quoted(value: object) -> str:
         return repr(value)
     if isinstance(value, str):
         return repr(value if len(value) <= 60 else value[:60] + "...")
-    return {dict: "a table", list: "a list", tuple: "a list"}.get(type(value), "an object")
+    if isinstance(value, list | tuple):
+        return "a list"
+    return "a table" if isinstance(value, dict) else "an object"
 
 
 def _match(pattern: re.Pattern[str], value: object) -> re.Match[str] | None:
@@ -48,9 +50,9 @@ def parse_memory(value: object, name: str = "memory") -> int:
     size = Decimal(match[1]) * _BYTES[(match[2] or "").lower()]
     if size < MIB:
         hint = f"a bare number is bytes, so did you mean {match[1]}m or {match[1]}g?"
-        raise BadInput(
-            f"{name}: {quoted(value)} is less than 1 MiB; {hint if size and not match[2] else 'ask for 1m or more'}"
-        )
+        if match[2] or not size:
+            hint = "ask for 1m or more"
+        raise BadInput(f"{name}: {quoted(value)} is less than 1 MiB; {hint}")
     if size > MAX_MEMORY * MIB:
         raise BadInput(f"{name}: {quoted(value)} is above the limit of {format_memory(MAX_MEMORY)}")
     return math.ceil(size / MIB)
