@@ -1,0 +1,62 @@
+"""Options, value types and output that the subcommands share."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import click
+
+from shared_state.units import parse_cpus, parse_duration, parse_memory
+
+if TYPE_CHECKING:
+    from makeroom.fleet import Fleet
+
+DEFAULT_URL = "redis://localhost:6379/0"
+
+url_option = click.option(
+    "--url",
+    "-u",
+    metavar="URL",
+    help=f"The server. Default: MAKEROOM_URL, RQ_REDIS_URL, a running `up`, or {DEFAULT_URL}.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON (bytes and seconds).")
+
+
+def resolve_url(url: str | None) -> str:
+    from makeroom.local.record import running_url
+
+    return url or os.getenv("MAKEROOM_URL") or os.getenv("RQ_REDIS_URL") or running_url() or DEFAULT_URL
+
+
+def open_fleet(url: str | None) -> "Fleet":
+    from makeroom.fleet import Fleet
+    from shared_state.connection import connect
+
+    return Fleet(connect(resolve_url(url)))
+
+
+def print_json(value: object) -> None:
+    """Takes plain values and msgspec structs. The output is ASCII, so it is safe in a terminal."""
+    import json
+
+    import msgspec
+
+    click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+class Quantity(click.ParamType[int]):
+    """A value with a unit. Defaults are written as text too, such as `default="30s"`."""
+
+    def __init__(self, name: str, parse: Callable[[object, str], int]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        if isinstance(value, int):
+            return value
+        return self._parse(value, max(param.opts, key=len) if param else self.name)
+
+
+MEMORY = Quantity("size", parse_memory)  # to MiB
+CPUS = Quantity("cpus", parse_cpus)  # to hundredths
+DURATION = Quantity("duration", parse_duration)  # to milliseconds
