@@ -87,6 +87,7 @@ class Terms(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     rerun_lost: bool = False
     grow_to: int = 0  # with `grow_on_oom`: the most memory that its project and the largest worker allow
     memory_setting: str = ""  # the configuration key that sized it; empty when the job's request did
+    image: bool = False  # counts against the container runtime's budget too
 
 
 class Reservation(Struct):

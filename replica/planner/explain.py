@@ -1,0 +1,146 @@
+"""Why a job is still waiting, in plain words."""
+
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from replica.planner.draft import Draft
+from replica.planner.estimator import NEVER
+from replica.planner.forecast import fits_at
+from replica.planner.refusals import describe_size, refusal
+from replica.planner.snapshot import Snapshot
+from replica.planner.views import Backlog, Room
+from shared_state.records import Head, Hold, Terms
+from shared_state.units import format_cpus, format_duration, format_memory, quoted
+
+# `status` explains every class, so only this many of the emptiest workers are looked at.
+MAX_WORKERS = 16
+
+
+class Why(NamedTuple):
+    reason: str
+    message: str
+    held_worker: str | None = None
+    expected_start: int | None = None
+
+
+def explain_waiting(snapshot: Snapshot, class_id: str, head: Head, position: int, now: int) -> Why:
+    """`position` is the number of jobs ahead of this one in its class."""
+    draft, backlog = Draft(snapshot, now), snapshot.backlog(class_id)
+    terms = backlog.terms
+    if found := refusal(snapshot, backlog):
+        left = 0 if backlog.forbidden else head.since + snapshot.config.fleet.never_fits_after - now
+        fate = f" It will fail in {format_duration(left)} unless that changes." if left > 0 else ""
+        return Why(found.reason, found.message + fate)
+    if snapshot.suspended:
+        return Why("suspended", "RQ is suspended, so no job starts; `rq resume` ends that.")
+    needed = max(1, backlog.waiting.count) if backlog.gang else 1
+    if snapshot.live_capacity(backlog) < needed:
+        return Why("no-worker", _no_worker(snapshot, backlog, needed))
+    job = class_id if backlog.gang else head.job
+    if job in snapshot.holds:
+        return _making_room(draft, backlog, snapshot.holds[job])
+    ahead = 0 if backlog.gang else position
+    running = snapshot.running.get(terms.project, 0)
+    if terms.max_running and running + needed > terms.max_running:
+        return Why(
+            "project-limit",
+            f"Project {terms.project} is running {_jobs(running)}, and projects.{terms.project}.max_running "
+            f"is {terms.max_running}.{_ahead(ahead)}",
+        )
+    return _no_room(draft, backlog, job, ahead, needed)
+
+
+def _jobs(count: int) -> str:
+    return f"{count:,} job{'' if count == 1 else 's'}"
+
+
+def _ahead(count: int) -> str:
+    return f" It is behind {_jobs(count)} like it." if count else ""
+
+
+def _needs(backlog: Backlog) -> str:
+    members = f"{_jobs(backlog.waiting.count)} of " if backlog.gang else ""
+    return members + describe_size(backlog.terms.size)
+
+
+def _no_worker(snapshot: Snapshot, backlog: Backlog, needed: int) -> str:
+    queue = backlog.terms.queue
+    if not any(queue in profile.queues for profile in snapshot.known.live):
+        return f"No worker is taking jobs from queue {quoted(queue)}; start one with `makeroom worker`."
+    if needed > 1:
+        room = snapshot.live_capacity(backlog)
+        return f"The gang needs {_needs(backlog)} at once, and the present workers could run {room}."
+    return f"No worker that is taking jobs could run this one ({_needs(backlog)}); it waits for one that can."
+
+
+def _making_room(draft: Draft, backlog: Backlog, hold: Hold) -> Why:
+    snapshot = draft.snapshot
+    rooms = [snapshot.rooms[name] for name in sorted(snapshot.held[hold.job])]
+    start = fits_at(snapshot.estimator, rooms[0], backlog.terms, draft.now)
+    if backlog.gang:
+        start = hold.planned_start if hold.planned_start and hold.planned_start > draft.now else NEVER
+    names = ", ".join(room.name for room in rooms[:5]) + (" and more" if len(rooms) > 5 else "")
+    message = f"{'Workers' if rooms[1:] else 'Worker'} {names} {'are' if rooms[1:] else 'is'} held"
+    message += f" to make room for {_needs(backlog)}."
+    if not backlog.gang and not hold.offered and (shortage := _shortage(rooms[0], backlog.terms)[1]):
+        message += f" It {shortage}."
+    return Why("making-room", message, rooms[0].name, start if start < NEVER else None)
+
+
+def _no_room(draft: Draft, backlog: Backlog, job: str, ahead: int, needed: int) -> Why:
+    snapshot, terms, now = draft.snapshot, backlog.terms, draft.now
+    able = (room for room in snapshot.emptiest_first() if backlog.capacity(room.group))
+    rooms = list(islice(able, MAX_WORKERS))
+    if draft.room_for(backlog, needed, None if backlog.gang else rooms) == needed:
+        if not snapshot.replicas:
+            return Why(
+                "no-replica", "There is room, but no replica is running; start one with `makeroom replica`."
+            )
+        return Why("waiting-turn", f"There is room, which goes to waiting jobs by rank.{_ahead(ahead)}")
+    if backlog.gang:
+        room = draft.room_for(backlog, needed)
+        return Why("waiting-turn", f"The gang needs {_needs(backlog)} at once, and there is room for {room}.")
+
+    unheld = [room for room in rooms if not room.worker.hold]
+    starts = sorted((fits_at(snapshot.estimator, room, terms, now), n) for n, room in enumerate(unheld))
+    nearest = unheld[starts[0][1]] if unheld else rooms[0]
+    reason, shortage = _shortage(nearest, terms)
+    if nearest.worker.hold:
+        reason, shortage = "waiting-turn", f"is held for job {nearest.worker.hold.job}"
+    message = (
+        f"The job needs {_needs(backlog)}. The nearest worker, {nearest.name}, {shortage}.{_ahead(ahead)}"
+    )
+    if snapshot.cooling(job, now):
+        pause = format_duration(snapshot.cooldowns[job].until - now)
+        message += f" Its last hold expired; it can have another in {pause}."
+    start = starts[ahead][0] if ahead < len(starts) else NEVER
+    return Why(reason, message, None, start if start < NEVER else None)
+
+
+def _shortage(room: Room, terms: Terms) -> tuple[str, str]:
+    """What keeps the job from this worker: the reason, and words that follow the worker's name."""
+    ledger, (memory, cpus, resources) = room.ledger, terms.size
+    lacking = [format_memory(max(0, ledger.memory))] if ledger.memory < memory else []
+    lacking += [format_cpus(max(0, ledger.cpus))] if ledger.cpus < cpus else []
+    lacking += [
+        f"{ledger.resources[name]} {name}" for name, n in resources if ledger.resources.get(name, n) < n
+    ]
+    if lacking:
+        return "waiting-turn", f"has {' and '.join(lacking)} free while it runs {_jobs(room.running)}"
+    if ledger.slots <= 0:
+        return "waiting-turn", f"runs {_jobs(room.running)}, which is its --max-running"
+    if not ledger.fits(terms):
+        if ledger.fits(replace(terms, host_share=1.0)):
+            return (
+                "project-limit",
+                f"has no more for project {terms.project} (host_share {terms.host_share:g})",
+            )
+        return "waiting-turn", "has no room left in its container runtime"
+    if not ledger.admits(terms):
+        return (
+            "low-memory",
+            f"has room in its budget, but only {format_memory(max(0, ledger.live))} is really free",
+        )
+    return "waiting-turn", ""

@@ -1,0 +1,136 @@
+"""Stages for gangs: start each one whole, and hold all the workers that it needs in one step.
+
+One replica decides for all gangs, across the fleet. A gang has all its holds or none, and takes them only
+from holds of lower rank, so two gangs cannot wait for each other.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from heapq import nsmallest
+from operator import attrgetter
+
+from replica.planner.caps import Caps, schedule
+from replica.planner.draft import Draft
+from replica.planner.estimator import NEVER
+from replica.planner.forecast import clearing
+from replica.planner.placement import Placement
+from replica.planner.snapshot import Snapshot
+from replica.planner.views import Backlog, Room
+from shared_state.decisions import PlaceGang, TakeHold
+from shared_state.records import Hold
+
+
+def size_key(gang: Backlog) -> object:
+    """Gangs with the same key compete for the same gaps."""
+    return (gang.terms.size, gang.terms.queue, gang.waiting.job_class.request.labels)
+
+
+def next_gangs(draft: Draft) -> list[Backlog]:
+    """The first gang of each size that the workers and its project allow, unless one is on offer."""
+    snapshot = draft.snapshot
+    if not snapshot.gangs or not snapshot.decides("gangs", snapshot.replicas):
+        return []
+    busy = _sizes_on_offer(snapshot)
+    gangs = []
+    for gang in sorted(snapshot.gangs.values(), key=attrgetter("rank")):
+        count = gang.waiting.count
+        if size_key(gang) not in busy and count <= min(draft.slots(gang), snapshot.live_capacity(gang)):
+            busy.add(size_key(gang))
+            gangs.append(gang)
+    return gangs
+
+
+def _sizes_on_offer(snapshot: Snapshot) -> set[object]:
+    offered = (each for each in snapshot.waiting.values() if each.job_class.gang and each.total > each.count)
+    return {size_key(snapshot.backlog(waiting.id)) for waiting in offered}
+
+
+def place_gangs(placement: Placement, gangs: list[Backlog]) -> None:
+    draft = placement.draft
+    for gang in gangs:
+        if not _members(draft, gang):
+            continue
+        placement.place_waiting_jobs(ahead_of=gang)
+        if members := _members(draft, gang):
+            named = tuple((room.name, count, draft.seen_hold(room)) for room, count in members)
+            draft.decisions.append(
+                PlaceGang(gang.id, gang.terms, named, draft.kept_slots.get(gang, 0), "fits")
+            )
+            for room, count in members:
+                if (hold := draft.hold_on(room)) and hold.job == gang.id:
+                    draft.mark_offered(room, hold)
+                draft.debit(room, gang, count)
+
+
+def _members(draft: Draft, gang: Backlog) -> list[tuple[Room, int]]:
+    """Where all its jobs fit now: on the workers held for it, then by best fit. Empty if they do not."""
+    held, missing = draft.held.get(gang.id, ()), gang.waiting.count
+    members = []
+    for room in sorted(draft.snapshot.tightest_first(gang.memory), key=lambda room: room.name not in held):
+        if count := min(missing, draft.takes(room, gang)):
+            members.append((room, count))
+            missing -= count
+            if not missing:
+                return members
+    return []
+
+
+def hold_for_gangs(draft: Draft, caps: Caps, gangs: list[Backlog]) -> None:
+    for gang in gangs:
+        if gang.id in draft.held or gang.id in draft.snapshot.holds:
+            continue
+        if (due := draft.due_at(gang, 0)) > draft.now:
+            draft.wake_at(due)
+        elif not _members(draft, gang):
+            _hold(draft, caps, gang)
+
+
+def _outranks(gang: Backlog, hold: Hold) -> bool:
+    # Without the queue order, which differs between workers, all holds are in one order.
+    ours = (gang.terms.tier, -gang.terms.priority, gang.order(0), gang.id)
+    return not hold.offered and ours < (hold.terms.tier, -hold.terms.priority, hold.order, hold.job)
+
+
+def _places(draft: Draft, gang: Backlog) -> Iterator[tuple[int, int, str]]:
+    """Each place that a member could have: when it is free, after how many endings, and where."""
+    for room in draft.snapshot.emptiest_first():
+        hold = draft.hold_on(room)
+        if not room.could_run(gang) or (hold and not _outranks(gang, hold)):
+            continue
+        draft.effort += 2 + len(room.worker.reservations)
+        found = 0
+        for endings, (end, ledger) in enumerate(
+            clearing(draft.snapshot.estimator, room, gang.terms, draft.now)
+        ):
+            for _ in range(found, found := max(found, min(gang.waiting.count, ledger.admits(gang.terms)))):
+                yield NEVER if draft.settings.policy == "drain" else end, endings, room.name
+
+
+def _hold(draft: Draft, caps: Caps, gang: Backlog) -> None:
+    places = nsmallest(gang.waiting.count, _places(draft, gang))
+    if len(places) < gang.waiting.count:
+        return
+    workers = Counter(name for _, _, name in places)
+    rooms = [draft.snapshot.rooms[name] for name in workers]
+    displaced = {hold.job for room in rooms if (hold := draft.hold_on(room))}
+    others = [hold for hold, _ in draft.holds() if hold.job == hold.class_id and hold.job not in displaced]
+    free = caps.free()
+    free.subtract(room.owner for room in rooms if not draft.hold_on(room))
+    owners = {room.owner for room in rooms}
+    within_caps = all(free[owner] >= 0 for owner in owners)
+    if not within_caps:
+        # Only one gang may exceed the cap, and it is the first in rank.
+        if not all(_outranks(gang, hold) for hold in others):
+            return
+        displaced.update(hold.job for hold in others)
+    for job in sorted(displaced):
+        draft.release(job, "outranked")
+    planned, deadline = schedule(draft, gang.id, places[-1][0])
+    cap = sum(caps.limits[owner] for owner in owners) if within_caps else None
+    members, peers = tuple(sorted(workers.items())), caps.peers(*owners) if within_caps else ()
+    draft.take_hold(
+        TakeHold(
+            gang.id, gang.id, gang.terms, members, gang.order(0), planned, deadline, cap, peers, reason="gang"
+        )
+    )
+    draft.wake_at(deadline)

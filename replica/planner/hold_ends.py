@@ -1,0 +1,56 @@
+"""Stage: end the holds on this replica's workers that have run out or lost their point."""
+
+from replica.planner.draft import Draft
+from replica.planner.views import Room
+from shared_state.decisions import ExpireHold
+from shared_state.records import Cooldown, Hold
+
+MAX_COOLDOWN_DOUBLINGS = 4
+
+
+def end_holds(draft: Draft) -> None:
+    for hold, room in draft.holds():
+        draft.effort += 1
+        if room.name not in draft.snapshot.own_workers:
+            continue
+        if reason := _pointless(draft, hold):
+            draft.release(hold.job, reason)
+        elif draft.now >= hold.deadline:
+            draft.end_hold(ExpireHold(hold.job, room.name, _cooldown(draft, hold), "hold-max"))
+        else:
+            draft.wake_at(hold.deadline)
+
+
+def _rooms(draft: Draft, hold: Hold) -> list[Room]:
+    return [draft.snapshot.rooms[name] for name in draft.held[hold.job]]
+
+
+def _pointless(draft: Draft, hold: Hold) -> str:
+    snapshot = draft.snapshot
+    if draft.settings.policy in ("off", "fifo"):
+        return "policy-changed"
+    if hold.offered:
+        return ""
+    backlog = snapshot.backlogs.get(hold.class_id)
+    if not backlog:
+        return "cannot-run" if hold.class_id in snapshot.hopeless else ""
+    if backlog.terms != hold.terms:
+        return "terms-changed"
+    rooms = _rooms(draft, hold)
+    if not all(room.usable and room.could_run(backlog) for room in rooms):
+        return "worker-unfit"
+    needed = backlog.waiting.count if backlog.gang else 1
+    if sum(room.worker.hold.count for room in rooms if room.worker.hold) != needed:
+        return "gang-changed"
+    return "project-limit" if draft.slots(backlog) < needed else ""
+
+
+def _cooldown(draft: Draft, hold: Hold) -> Cooldown:
+    before = draft.snapshot.cooldowns.get(hold.job) or Cooldown(hold.job, hold.class_id, 0)
+    if any(room.worker.reservations for room in _rooms(draft, hold)):
+        return Cooldown(hold.job, hold.class_id, draft.now + draft.settings.max, 0, before.busy_expiries + 1)
+    # Even an empty worker was not enough, so trying again soon would only idle another.
+    length = draft.settings.max << min(before.idle_expiries, MAX_COOLDOWN_DOUBLINGS)
+    return Cooldown(
+        hold.job, hold.class_id, draft.now + length, before.idle_expiries + 1, before.busy_expiries
+    )

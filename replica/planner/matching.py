@@ -1,0 +1,46 @@
+"""Which workers can run a class at all, and which workers the fleet has or could have."""
+
+from collections.abc import Collection, Iterable
+
+from replica.planner.ledger import Ledger
+from shared_state.config import Config, Pool
+from shared_state.records import JobClass, Profile, Size, Terms
+
+
+def listens(profile: Profile, queue: str) -> bool:
+    # Only a pool whose workers were never seen has no queues.
+    return queue in profile.queues or not profile.queues
+
+
+def serves(profile: Profile, job_class: JobClass) -> bool:
+    """Whether everything but the size matches."""
+    return (
+        listens(profile, job_class.queue)
+        and all(label in profile.labels for label in job_class.request.labels)
+        and (profile.image_budget is not None or not job_class.image)
+    )
+
+
+def idle_capacity(profile: Profile, job_class: JobClass, terms: Terms) -> int:
+    """How many jobs of the class such a worker could run at once."""
+    return Ledger(profile).fits(terms) if serves(profile, job_class) else 0
+
+
+def _pool_profile(name: str, pool: Pool, seen: Iterable[Profile]) -> Profile:
+    """A pool's next worker: as declared, and otherwise like those that were seen."""
+    budget = Size(pool.memory, pool.cpus, pool.resources)
+    members = [profile for profile in seen if profile.pool == name]
+    like = members[0] if members else Profile(budget, image_budget=budget)
+    queues = pool.queues or tuple(dict.fromkeys(queue for member in members for queue in member.queues))
+    labels = tuple((dict(like.labels) | dict(pool.labels)).items())
+    return Profile(budget, queues, labels, name, like.max_running, like.image_budget)
+
+
+class KnownWorkers:
+    """The profiles of workers that take jobs now, were seen lately, or that a pool can start."""
+
+    def __init__(self, config: Config, live: Collection[Profile], seen: Iterable[Profile]) -> None:
+        self.live = list(dict.fromkeys(live))
+        self.seen = list(dict.fromkeys([*live, *seen]))
+        self.pools = {name: _pool_profile(name, pool, self.seen) for name, pool in config.pools.items()}
+        self.all = [*self.seen, *self.pools.values()]

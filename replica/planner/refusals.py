@@ -1,0 +1,137 @@
+"""Stage: fail the jobs that may not run, or that no worker could ever fit."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from replica.planner.draft import Draft
+from replica.planner.ledger import UNLIMITED, share_of
+from replica.planner.matching import KnownWorkers, idle_capacity, listens, serves
+from replica.planner.snapshot import Snapshot
+from replica.planner.terms import Refusal, forbidden, resolve_terms
+from replica.planner.views import Backlog
+from shared_state.config import Config
+from shared_state.decisions import Refuse
+from shared_state.records import JobClass, Profile, Size, Terms
+from shared_state.units import format_cpus, format_memory, quoted
+
+
+def refuse_hopeless(draft: Draft) -> None:
+    snapshot = draft.snapshot
+    for backlog in (*snapshot.hopeless.values(), *snapshot.gangs.values()):
+        draft.effort += 1
+        if not snapshot.decides(backlog.id, snapshot.replicas) or not (found := refusal(snapshot, backlog)):
+            continue
+        patience = 0 if backlog.forbidden else snapshot.config.fleet.never_fits_after
+        due = min(head.since for head in backlog.waiting.heads) + patience
+        if due <= draft.now:
+            # A gang fails as a whole, also those of its members that came later.
+            waiting_since = draft.now if backlog.gang else draft.now - patience
+            draft.decisions.append(Refuse(backlog.id, found.reason, found.message, waiting_since))
+        else:
+            draft.wake_at(due)
+
+
+def refusal(snapshot: Snapshot, backlog: Backlog) -> Refusal | None:
+    if backlog.forbidden or (backlog.runnable and not backlog.gang):
+        return backlog.forbidden
+    counts = {profile: group.peak_size for profile, group in snapshot.groups.items()}
+    waiting = backlog.waiting
+    return _unfit(snapshot.config, snapshot.known, counts, waiting.job_class, backlog.terms, waiting.count)
+
+
+def never_fits(
+    config: Config,
+    profiles: Iterable[Profile],
+    job_class: JobClass,
+    count: int = 1,
+    seen: Iterable[Profile] = (),
+) -> Refusal | None:
+    """Why such a job, or a gang of `count`, would be refused.
+
+    `profiles` has one entry for each present worker; `seen` adds those of the last day.
+    """
+    counts = Counter(profiles)
+    known = KnownWorkers(config, counts, seen)
+    terms = resolve_terms(config, known, job_class)
+    return forbidden(config, job_class) or _unfit(config, known, counts, job_class, terms, count)
+
+
+def describe_size(size: Size) -> str:
+    parts = [
+        format_memory(size.memory),
+        format_cpus(size.cpus),
+        *(f"{n} {name}" for name, n in size.resources),
+    ]
+    return f"{', '.join(parts[:-1])} and {parts[-1]}"
+
+
+def _unfit(
+    config: Config,
+    known: KnownWorkers,
+    counts: Mapping[Profile, int],
+    job_class: JobClass,
+    terms: Terms,
+    count: int,
+) -> Refusal | None:
+    listening = [profile for profile in known.all if listens(profile, job_class.queue)]
+    message = None
+    if listening and not any(idle_capacity(profile, job_class, terms) for profile in listening):
+        message = _why_no_worker_fits(listening, job_class, terms)
+    elif job_class.gang and count > (terms.max_running or UNLIMITED):
+        message = (
+            f"The gang needs {count} jobs at once, but project {terms.project} may run {terms.max_running}. "
+            f"Make it smaller, or raise projects.{terms.project}.max_running."
+        )
+    elif (
+        job_class.gang
+        and listening
+        and count > (most := _most_at_once(config, known, counts, job_class, terms))
+    ):
+        message = (
+            f"The gang needs {count} jobs of {describe_size(terms.size)} at once, but the whole fleet has "
+            f"room for {most}. Make it smaller, or add workers."
+        )
+    return Refusal("never-fits", message) if message else None
+
+
+def _most_at_once(
+    config: Config, known: KnownWorkers, counts: Mapping[Profile, int], job_class: JobClass, terms: Terms
+) -> int:
+    by_pool: Counter[str] = Counter()
+    for profile in known.seen:
+        # Nobody knows how many of the workers that have left will return, unless their pool says.
+        unknown = 0 if profile.pool in config.pools else UNLIMITED
+        by_pool[profile.pool] += idle_capacity(profile, job_class, terms) * counts.get(profile, unknown)
+    for name, profile in known.pools.items():
+        by_pool[name] = max(
+            by_pool[name], idle_capacity(profile, job_class, terms) * config.pools[name].max_size
+        )
+    return by_pool.total()
+
+
+def _why_no_worker_fits(listening: list[Profile], job_class: JobClass, terms: Terms) -> str:
+    serving = [profile for profile in listening if serves(profile, job_class)]
+    if not serving:
+        needs = [f"the label {key}={value}" for key, value in job_class.request.labels]
+        needs += ["Podman or Docker for its image"] if job_class.image else []
+        return (
+            f"The job needs a worker with {' and '.join(needs)}, and queue "
+            f"{quoted(job_class.queue)} has none. Start such a worker, or change the job."
+        )
+    largest = max(serving, key=lambda profile: (_part_that_fits(terms.size, profile.budget), profile.budget))
+    problem = f"the largest budget of a worker is {describe_size(largest.budget)}"
+    remedy = "Ask for less, or start a larger worker."
+    if _part_that_fits(terms.size, largest.budget) >= 1:
+        share = share_of(largest.budget, terms.host_share)
+        if _part_that_fits(terms.size, share) < 1:
+            problem += f", of which project {terms.project} may use {describe_size(share)}"
+            remedy = f"Ask for less, or raise projects.{terms.project}.host_share."
+        elif largest.image_budget:
+            problem += f", and its container runtime has only {describe_size(largest.image_budget)}"
+            remedy = "Ask for less, or give the container runtime more."
+    return f"The job needs {describe_size(terms.size)}, but {problem}. {remedy}"
+
+
+def _part_that_fits(size: Size, budget: Size) -> float:
+    extras = (dict(budget.resources).get(name, 0) / amount for name, amount in size.resources)
+    return min(1, budget.memory / size.memory, budget.cpus / size.cpus, *extras)

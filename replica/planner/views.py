@@ -1,0 +1,126 @@
+"""Workers and classes as the snapshot indexes them."""
+
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator
+from heapq import heapify, heappop, heapreplace
+from typing import TYPE_CHECKING
+
+from replica.planner.ledger import Ledger
+from replica.planner.matching import idle_capacity
+from replica.planner.terms import Refusal
+from shared_state.records import Profile, Terms, Waiting, Worker
+
+if TYPE_CHECKING:
+    from replica.planner.forecast import Passage
+
+# Tier, negated priority and place in the worker's queue order. Lower goes first; age breaks ties.
+Precedence = tuple[int, int, int]
+Entry = tuple[Precedence, int, str, "Backlog"]
+
+
+class Lane:
+    """The classes that wait for workers with one queue order, by rank."""
+
+    def __init__(self, queues: tuple[str, ...], rotates: bool) -> None:
+        self.rotates = rotates
+        self.places = {queue: 0 if rotates else queues.index(queue) for queue in queues}
+        self.ranked: list[Entry] = []
+
+    def precedence(self, terms: Terms) -> Precedence:
+        return (terms.tier, -terms.priority, self.places.get(terms.queue, 0))
+
+    def entry(self, backlog: "Backlog", order: int) -> Entry:
+        return (self.precedence(backlog.terms), order, backlog.id, backlog)
+
+
+class Group:
+    """The workers that have one profile."""
+
+    def __init__(self, profile: Profile, lane: Lane) -> None:
+        self.profile = profile
+        self.lane = lane
+        self.size = 0
+        self.peak_size = 0
+        self.owners: Counter[str | None] = Counter()  # how many that take jobs each replica has
+        # The order, start and terms of the youngest job seen here: what shows that a job was passed.
+        self.youngest: dict[Precedence, tuple[int, int, Terms]] = {}
+
+
+class Room:
+    """One worker, as last read."""
+
+    __slots__ = ("group", "ledger", "name", "owner", "passage", "usable", "worker")
+
+    def __init__(self, worker: Worker, group: Group, owner: str | None) -> None:
+        self.name, self.worker, self.group, self.owner = worker.name, worker, group, owner
+        self.usable = not (worker.lost or worker.draining)
+        self.passage: Passage | None = None
+        self.ledger = ledger = Ledger(group.profile)
+        for reservation in worker.reservations:
+            ledger.debit(reservation.terms, len(reservation.jobs))
+        ledger.memory -= worker.excess_memory
+        ledger.live = worker.free_memory
+        if worker.declined_memory is not None:
+            ledger.live = min(ledger.live, worker.declined_memory - 1)
+
+    @property
+    def tightness(self) -> tuple[int, int, str]:
+        """Best fit takes the lowest."""
+        return (self.ledger.memory, self.ledger.cpus, self.name)
+
+    @property
+    def running(self) -> int:
+        return sum(len(reservation.jobs) for reservation in self.worker.reservations)
+
+    def could_run(self, backlog: "Backlog") -> bool:
+        """Whether it would fit the job idle, and has not declined that much while idle."""
+        declined = self.worker.declined_memory
+        return backlog.capacity(self.group) > 0 and (declined is None or backlog.memory < declined)
+
+
+class Backlog:
+    """One class, with its terms under the present configuration."""
+
+    def __init__(self, waiting: Waiting, terms: Terms, forbidden: Refusal | None, fits_known: bool) -> None:
+        self.id = waiting.id
+        self.waiting = waiting
+        self.terms = terms
+        self.memory, self.cpus, _ = terms.size
+        self.gang = bool(waiting.job_class.gang)
+        self.forbidden = forbidden
+        self.runnable = fits_known and not forbidden
+        self.lanes: list[Lane] = []
+        self.precedence: Precedence = (terms.tier, -terms.priority, 0)  # its best in any lane
+        self.replicas: tuple[int, list[str]] = (-1, [])  # cached by `Snapshot.replicas_for`
+        self._capacities: dict[Group, int] = {}
+
+    def capacity(self, group: Group) -> int:
+        """How many of its jobs an idle worker of the group could run."""
+        if group not in self._capacities:
+            self._capacities[group] = idle_capacity(group.profile, self.waiting.job_class, self.terms)
+        return self._capacities[group]
+
+    def order(self, index: int) -> int:
+        """The `Head.order` of a job; past the heads, as if jobs had kept arriving at their pace."""
+        heads = self.waiting.heads
+        if index < len(heads):
+            return heads[index].order
+        pace = max(1, (heads[-1].order - heads[len(heads) // 2].order) * 2 // len(heads))
+        return heads[-1].order + pace * (index - len(heads) + 1)
+
+    @property
+    def rank(self) -> tuple[Precedence, int, str]:
+        return (self.precedence, self.order(0), self.id)
+
+
+def jobs_by_rank(backlogs: Iterable[Backlog], closed: Container[Backlog]) -> Iterator[tuple[Backlog, int]]:
+    """Each waiting job as its class and its index there, until the caller adds that class to `closed`."""
+    heap = [(*backlog.rank, 0, backlog) for backlog in backlogs]
+    heapify(heap)
+    while heap:
+        precedence, _, class_id, index, backlog = heap[0]
+        yield backlog, index
+        if backlog in closed or index + 1 >= backlog.waiting.count:
+            heappop(heap)
+        else:
+            heapreplace(heap, (precedence, backlog.order(index + 1), class_id, index + 1, backlog))

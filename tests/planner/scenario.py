@@ -1,0 +1,164 @@
+"""A fleet stated in a few lines, and its plan in plain values. Times are seconds from now."""
+
+import tomllib
+from itertools import count as counter
+
+from msgspec.structs import replace
+
+from replica.planner import Snapshot, explain_waiting, plan
+from shared_state import decisions, records
+from shared_state.config import parse_config
+from shared_state.records import Cooldown, Head, JobClass, Profile, Reservation, Sample, Size, Waiting
+from shared_state.request import parse_request
+from shared_state.units import parse_cpus, parse_memory
+
+NOW = 1_000_000_000
+
+
+def at(seconds):
+    return NOW + round(seconds * 1000)
+
+
+def Place(name, worker, count=1):
+    return ("place", name, worker, count)
+
+
+def PlaceGang(name, **members):
+    return ("place gang", name, members)
+
+
+def Hold(job, *workers):
+    return ("hold", job, *workers)
+
+
+def Release(job, reason):
+    return ("release", job, reason)
+
+
+def Expire(job, cooldown):
+    return ("expire", job, cooldown)
+
+
+def Refuse(name, reason):
+    return ("refuse", name, reason)
+
+
+def profile(memory, cpus=64, queues=("default",), resources=(), labels=(), **more):
+    budget = Size(parse_memory(memory), parse_cpus(cpus), tuple(dict(resources).items()))
+    return Profile(budget, tuple(queues), tuple(dict(labels).items()), **more)
+
+
+class Scenario:
+    """A class and its first job share a name; its next jobs are `name-2`, `name-3` and so on."""
+
+    def __init__(self, settings="", replica=None, replicas=("one",)):
+        self.snapshot = Snapshot(replica)
+        self.snapshot.set_replicas(replicas)
+        self.configure(settings)
+        self.now = NOW
+        self._serial = counter(1)
+
+    def configure(self, settings):
+        self.snapshot.set_config(parse_config(tomllib.loads(settings)))
+        return self
+
+    def worker(self, name, memory, free=None, state=None, **traits):
+        traits = profile(memory, **traits)
+        free_memory = traits.budget.memory if free is None else parse_memory(free)
+        self.snapshot.set_worker(records.Worker(name, traits, [], free_memory, **state or {}))
+        return self
+
+    def change(self, worker, **fields):
+        self.snapshot.set_worker(replace(self.snapshot.workers[worker], **fields))
+        return self
+
+    def waiting(self, name, memory=None, count=1, waited=0.5, every=0.0, takes=None, total=0, **facts):
+        fields = {key: facts.pop(key) for key in list(facts) if key in JobClass.__struct_fields__}
+        if memory:
+            facts = {"memory": memory, "cpus": 1} | facts
+        job_class = JobClass(
+            **{"queue": "default", "function": name, "request": parse_request(facts)} | fields
+        )
+        first = at(-waited) * 1000 + next(self._serial)
+        jobs = [name, *(f"{name}-{n}" for n in range(2, min(count, 12) + 1))]
+        heads = [Head(job, first + round(n * every * 1e6)) for n, job in enumerate(jobs)]
+        self.snapshot.set_waiting(Waiting(name, job_class, count, heads, total or count))
+        if takes is not None:
+            terms = self.snapshot.terms(name)
+            self.snapshot.set_history(terms.project, terms.kind, [Sample(round(takes * 1000))] * 100)
+        return self
+
+    def gang(self, name, count, memory, **facts):
+        return self.waiting(name, memory, count, gang=name, **facts)
+
+    def running(self, worker, memory, count=1, ends_in=None, ran=100, queued=None, **facts):
+        """Jobs that started `ran` ago, having been queued `queued` ago."""
+        name = f"running-{next(self._serial)}"
+        self.waiting(name, memory, takes=None if ends_in is None else ran + ends_in, **facts)
+        terms = self.snapshot.terms(name)
+        self.snapshot.drop_waiting(name)
+        jobs = [f"{name}-{n}" for n in range(count)]
+        reservation = Reservation(name, terms, jobs, at(-ran), True, at(-(queued or ran)) * 1000)
+        state = self.snapshot.workers[worker]
+        free = state.free_memory - terms.size.memory * count
+        self.change(worker, reservations=[*state.reservations, reservation], free_memory=free)
+        running = self.snapshot.running
+        self.snapshot.set_running(running | {terms.project: running.get(terms.project, 0) + count})
+        return self
+
+    def finished(self, worker):
+        """Everything on the worker has ended."""
+        return self.change(
+            worker, reservations=[], free_memory=self.snapshot.workers[worker].profile.budget.memory
+        )
+
+    def held(self, worker, name, since=5, starts_in=None, expires_in=300, count=1, job=None, offered=False):
+        order = self.snapshot.waiting[name].heads[0].order
+        planned = None if starts_in is None else at(starts_in)
+        terms = self.snapshot.terms(name)
+        hold = records.Hold(
+            job or name, name, terms, count, order, at(-since), planned, at(expires_in), offered
+        )
+        return self.change(worker, hold=hold)
+
+    def cooling(self, name, ends_in, **expiries):
+        self.snapshot.set_cooldowns([Cooldown(name, name, at(ends_in), **expiries)])
+        return self
+
+    def later(self, seconds):
+        self.snapshot.planned()
+        self.now += round(seconds * 1000)
+        return self
+
+    def full_plan(self):
+        return plan(self.snapshot, self.now)
+
+    def decision(self):
+        """The only decision, in full."""
+        (only,) = self.full_plan().decisions
+        return only
+
+    def plan(self):
+        return [self._brief(decision) for decision in self.full_plan().decisions]
+
+    def why(self, name, position=0):
+        return explain_waiting(
+            self.snapshot, name, self.snapshot.waiting[name].heads[position], position, self.now
+        )
+
+    def _brief(self, decision):
+        match decision:
+            case decisions.Place():
+                return Place(decision.job or decision.class_id, decision.worker, decision.count)
+            case decisions.PlaceGang():
+                return PlaceGang(
+                    decision.class_id, **{worker: count for worker, count, _ in decision.members}
+                )
+            case decisions.TakeHold():
+                return Hold(decision.job, *(worker for worker, _ in decision.workers))
+            case decisions.ReleaseHold():
+                return Release(decision.job, decision.reason)
+            case decisions.ExpireHold():
+                return Expire(decision.job, (decision.cooldown.until - self.now) / 1000)
+            case decisions.Refuse():
+                return Refuse(decision.class_id, decision.reason)
