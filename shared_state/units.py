@@ -16,9 +16,15 @@ MAX_DURATION = 10 * 365 * 86_400_000
 
 _NUMBER = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
 _MEMORY = re.compile(_NUMBER + r"\s*(?:([kmgt])i?)?b?", re.IGNORECASE)
-_DURATION = re.compile(_NUMBER + r"\s*(ms|s|m|h|d)?", re.IGNORECASE)
+_DURATION = re.compile(_NUMBER + r"\s*([a-z]*)", re.IGNORECASE)
 _BYTES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _MILLISECONDS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
+_TIME_WORDS = {
+    **{word: word[0] for word in ("sec", "second", "min", "minute", "hr", "hour", "day")},
+    **{word: word[0] for word in ("secs", "seconds", "mins", "minutes", "hrs", "hours", "days")},
+    **{unit: unit for unit in _MILLISECONDS},
+    "": "s",
+}
 
 
 def quoted(value: object) -> str:
@@ -73,9 +79,9 @@ def parse_cpus(value: object, name: str = "cpus") -> int:
 def parse_duration(value: object, name: str = "duration") -> int:
     """Milliseconds, above zero. A bare number is seconds."""
     match = _match(_DURATION, value)
-    if not match:
+    if not match or match[2].lower() not in _TIME_WORDS:
         raise BadInput(f"{name}: {quoted(value)} is not a duration; write it like 500ms, 30s, 5m or 2h")
-    milliseconds = math.ceil(Decimal(match[1]) * _MILLISECONDS[(match[2] or "s").lower()])
+    milliseconds = math.ceil(Decimal(match[1]) * _MILLISECONDS[_TIME_WORDS[match[2].lower()]])
     if not 0 < milliseconds <= MAX_DURATION:
         raise BadInput(f"{name}: {quoted(value)} must be above zero and at most ten years")
     return milliseconds
@@ -95,7 +101,7 @@ def memory_setting(mib: int) -> str:
 
 
 def format_cpus(hundredths: int) -> str:
-    return f"{hundredths / 100:g} CPU{'' if hundredths == 100 else 's'}"
+    return f"{hundredths / 100:.10g} CPU{'' if hundredths == 100 else 's'}"
 
 
 def format_duration(milliseconds: float) -> str:

@@ -1,0 +1,78 @@
+"""Reads what has changed in the fleet's state since a reader last looked."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from redis import Redis
+
+from shared_state.records import Cooldown, Head, Sample, Waiting, Worker
+from shared_state.scripts import Call, run
+from shared_state.stored import read_class, read_profile, read_worker
+
+PAGE = 300
+_HISTORY_PAGE = 50
+
+
+class Summary(Struct):
+    """A part that is None has not changed."""
+
+    now: int
+    more: bool
+    version: int
+    floor: int
+    reached: int
+    suspended: bool = False
+    settings: str | None = None
+    replicas: list[str] | None = None
+    running: list[str] | None = None  # project, count, project, count...
+    seen: list[str] | None = None
+    cooldowns: list[Cooldown] | None = None
+
+
+class Changes(Struct):
+    summary: Summary
+    workers: list[tuple[str, Worker | None]]
+    classes: list[tuple[str, Waiting | None]]
+
+
+_read_summary = msgspec.msgpack.Decoder(Summary).decode
+
+
+def changes_call(after: int, depths: dict[str, int], page: int = PAGE) -> Call:
+    return Call("changes", {"after": after, "depths": depths, "page": page})
+
+
+def _waiting(class_id: str, facts: bytes, total: bytes, count: int, heads: list[bytes]) -> Waiting:
+    first = [
+        Head(job.decode(), int(float(order))) for job, order in zip(heads[::2], heads[1::2], strict=True)
+    ]
+    return Waiting(class_id, read_class(facts), count, first, int(total))
+
+
+def read_changes(answer: list[Any]) -> Changes:
+    summary, workers, classes = answer
+    return Changes(
+        _read_summary(summary),
+        [(name.decode(), state and read_worker(state).record(read_profile(p))) for name, p, state in workers],
+        [(row[0].decode(), row[1] and _waiting(row[0].decode(), *row[1:])) for row in classes],
+    )
+
+
+def kind_key(project: str, kind: str) -> str:
+    return msgspec.json.encode((project, kind)).decode()
+
+
+def read_histories(redis: Redis, since: int = 0) -> tuple[dict[tuple[str, str], list[Sample]], int]:
+    """The samples, newest first, of each project and kind that has had one since then, and the next `since`."""
+    histories: dict[tuple[str, str], list[Sample]] = {}
+    times: list[int] = []
+    while True:
+        page = {"since": since, "skip": len(times) * _HISTORY_PAGE, "page": _HISTORY_PAGE}
+        now, rows = run(redis, Call("history", page))
+        times.append(now)
+        for key, samples in rows:
+            project, kind = msgspec.json.decode(key)
+            histories[project, kind] = msgspec.json.decode(samples, type=list[Sample])
+        if len(rows) < _HISTORY_PAGE:
+            return histories, times[0]

@@ -1,0 +1,132 @@
+"""Tells a job's class from the raw facts in its hash. Nothing here unpickles or imports."""
+
+import re
+import zlib
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+
+from shared_state.errors import BadInput
+from shared_state.meta import Opaque, read_meta
+from shared_state.records import MAX_CLASSES, MAX_META_BYTES, JobClass, Tier
+from shared_state.request import MAX_COUNT, MAX_TEXT, META_KEY, Request, parse_request
+from shared_state.scripts import Call
+
+# RQ serializes (function, instance, args, kwargs), so the function's name comes first.
+_PICKLED_NAME = re.compile(rb"\x80.(?:\x95.{8})?\((?:\x8c(.)|X(.{4}))", re.DOTALL)
+_JSON_NAME = re.compile(rb'\s*\[\s*("(?:[^"\\]|\\.)*")')
+_CACHED_META_BYTES = 2048
+_VALUES_PER_JOB = 5
+
+
+class Sorted(NamedTuple):
+    job_class: JobClass
+    mutex: str
+
+
+def function_name(data: bytes) -> str:
+    """Empty under a serializer that is neither pickle nor JSON. `data` may be cut short."""
+    try:
+        data = zlib.decompressobj().decompress(data, MAX_TEXT)
+    except zlib.error:
+        data = data[:MAX_TEXT]
+    if match := _PICKLED_NAME.match(data):
+        length = int.from_bytes(match[1] or match[2], "little")
+        return data[match.end() : match.end() + length].decode(errors="replace")
+    if match := _JSON_NAME.match(data):
+        try:
+            return msgspec.json.decode(match[1], type=str)
+        except ValueError:
+            return ""
+    return ""
+
+
+def _request_in(meta: bytes) -> Request | None:
+    if len(meta) > MAX_META_BYTES:
+        raise BadInput("a job with a request can have at most 1 MiB of meta; pass large values as arguments")
+    try:
+        table = read_meta(meta) if meta else None
+    except ValueError:
+        raise BadInput("its meta is neither a pickle nor JSON, so the request in it cannot be read") from None
+    request = table.get(META_KEY) if isinstance(table, dict) else None
+    if isinstance(request, Opaque) and not request:
+        raise BadInput('the request must be a plain dict such as {"memory": "2g"}, not an object')
+    return None if request is None else parse_request(request)
+
+
+def _sort(queue: str, function: str, meta: bytes, fields: bytes) -> Sorted:
+    try:
+        timeout, own_function, image, saved, mutex, tier, gang, grown = msgspec.msgpack.decode(fields)
+        function = own_function or function
+        request = _request_in(meta)
+        if request is None and saved:
+            request = msgspec.json.decode(saved, type=Request)._replace(mutex=mutex or "")
+        request = request or Request()
+        seconds = min(int(timeout or 0), MAX_COUNT)
+        job_class = JobClass(
+            queue,
+            function,
+            request._replace(mutex=""),
+            timeout=seconds * 1000 if seconds > 0 else None,
+            tier=Tier(int(tier)) if tier else Tier.NEW,
+            gang=gang or "",
+            image=bool(image),
+            grown=int(grown or 0),
+        )
+    except BadInput as error:
+        return Sorted(JobClass(queue, function, error=str(error)), "")
+    except ValueError:
+        return Sorted(JobClass(queue, function, error="a field of its hash in Redis is damaged"), "")
+    return Sorted(job_class, request.mutex)
+
+
+_sort_cached = lru_cache(maxsize=4096)(_sort)
+
+
+def classify(queue: str, data: bytes, meta: bytes, fields: bytes) -> Sorted:
+    sort = _sort_cached if len(meta) + len(fields) < _CACHED_META_BYTES else _sort
+    return sort(queue, function_name(data), meta, fields)
+
+
+@lru_cache(maxsize=1024)
+def _description(job_class: JobClass) -> dict[str, str]:
+    return {
+        "id": job_class.id,
+        "facts": msgspec.json.encode(job_class).decode(),
+        "request": msgspec.json.encode(job_class.request).decode(),
+        "gang": job_class.gang,
+        # Sorts as text, ahead of the job's age, in the line for a mutex.
+        "rank": f"{job_class.tier:d}{MAX_COUNT - job_class.request.priority:010d}",
+    }
+
+
+class Intake:
+    """The classes of the jobs that one call of `follow` has reported."""
+
+    def __init__(self, queue: str, rows: list[bytes]) -> None:
+        self.queue = queue
+        self.unreadable: list[bytes] = []  # ids that are not text: no RQ producer makes or reads such a job
+        self._batches: dict[JobClass, dict[str, Any]] = {}
+        for raw_id, stamp, data, meta, fields in zip(*[iter(rows)] * _VALUES_PER_JOB, strict=True):
+            try:
+                job, enqueued_at = raw_id.decode(), stamp.decode()
+            except UnicodeDecodeError:
+                self.unreadable.append(raw_id)
+                continue
+            job_class, mutex = classify(queue, data, meta, fields)
+            batch = self._batches.get(job_class)
+            if batch is None:
+                batch = {**_description(job_class), "jobs": [], "stamps": [], "mutexes": {}}
+                self._batches[job_class] = batch
+            batch["jobs"].append(job)
+            batch["stamps"].append(enqueued_at)
+            if mutex:
+                batch["mutexes"][job] = mutex
+
+    def call(self) -> Call:
+        error = f"{MAX_CLASSES:,} different requests are waiting already, which is the limit; use fewer sizes"
+        overflow = _description(JobClass(self.queue, error=error))
+        return Call(
+            "classify", {"queue": self.queue, "classes": [*self._batches.values()], "overflow": overflow}
+        )

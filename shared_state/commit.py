@@ -1,0 +1,75 @@
+"""Turns a planner's decisions into the input of the script that commits them."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from shared_state.decisions import ExpireHold, Place, PlaceGang, ReleaseHold, TakeHold
+from shared_state.records import Terms, Tier
+from shared_state.scripts import Call
+from shared_state.stored import terms_text
+
+Committable = Place | PlaceGang | TakeHold | ReleaseHold | ExpireHold
+
+
+@lru_cache(maxsize=4096)
+def _debit(terms: Terms) -> dict[str, Any]:
+    facts = {
+        "terms": terms_text(terms),
+        "queue": terms.queue,
+        "memory": terms.size.memory,
+        "cpus": terms.size.cpus,
+        "resources": dict(terms.size.resources) or None,
+        # A size that nobody chose says nothing about the memory that must really be free.
+        "need": terms.size.memory if terms.caps_memory else 0,
+        "tier": None if terms.tier == Tier.NEW else int(terms.tier),
+        "project": terms.project or None,
+        "share": terms.host_share if terms.host_share < 1 else None,
+    }
+    return {name: value for name, value in facts.items() if value is not None}
+
+
+def _offer(decision: Place | PlaceGang) -> dict[str, Any]:
+    limit = decision.terms.max_running
+    return _debit(decision.terms) | {
+        "class": decision.class_id,
+        "max_running": None if limit is None else limit - decision.kept_slots,
+    }
+
+
+def _input(decision: Committable) -> dict[str, Any]:
+    match decision:
+        case Place():
+            return _offer(decision) | {
+                "type": "place",
+                "worker": decision.worker,
+                "count": decision.count,
+                "job": decision.job or None,
+                "seen_hold": decision.seen_hold,
+            }
+        case PlaceGang():
+            count = sum(count for _, count, _ in decision.members)
+            return _offer(decision) | {"type": "gang", "members": decision.members, "count": count}
+        case TakeHold():
+            return {
+                "type": "hold",
+                "job": decision.job,
+                "class": decision.class_id,
+                "terms": terms_text(decision.terms),
+                "workers": decision.workers,
+                "order": decision.order,
+                "planned_start": decision.planned_start,
+                "deadline": decision.deadline,
+                "cap": decision.cap,
+                "peers": decision.peers,
+                "moves_from": decision.moves_from,
+            }
+        case _:
+            cooldown = decision.cooldown if isinstance(decision, ExpireHold) else None
+            return {"type": "end_hold", "job": decision.job, "worker": decision.worker, "cooldown": cooldown}
+
+
+def commit_call(replica: str, sequence: str, version: int, decisions: Sequence[Committable]) -> Call:
+    """`sequence` must differ from call to call, and stay the same when a call is repeated."""
+    inputs = [_input(decision) for decision in decisions]
+    return Call("commit", {"replica": replica, "sequence": sequence, "version": version, "decisions": inputs})

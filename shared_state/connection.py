@@ -1,0 +1,113 @@
+"""Connects to Redis and checks that the server can hold a fleet."""
+
+import re
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from redis import Redis
+from redis.connection import parse_url
+from redis.exceptions import AuthenticationError, NoPermissionError, RedisError
+from redis.sentinel import Sentinel
+
+from shared_state import keys
+from shared_state.errors import BadInput, UnusableServer
+from shared_state.scripts import Call, run
+
+OLDEST_REDIS = (7, 0)
+SENTINEL_PORT = 26379
+_SCHEMES = "redis://, rediss://, unix:// or redis+sentinel://HOST:PORT,HOST:PORT/SERVICE/DB"
+# What the scripts run. A refusal in mid-script would keep the writes before it, so each is checked at start-up.
+SCRIPT_COMMANDS = """
+    DECR DEL EXISTS EXPIRE GET HDEL HEXISTS HGET HGETALL HINCRBY HINCRBYFLOAT HMGET HSET HVALS INCR LINDEX LLEN
+    LPOS LPUSH LRANGE LREM LSET LTRIM MGET PERSIST PUBLISH PUBSUB RPUSH SADD SET SMEMBERS SRANDMEMBER SREM TIME
+    XADD ZADD ZCARD ZCOUNT ZMSCORE ZPOPMIN ZRANGE ZRANK ZREM ZREMRANGEBYSCORE ZSCORE
+""".split()  # noqa: SIM905
+
+
+def redact(url: str) -> str:
+    url = re.sub(r"(^|://)([^:/@]*):(?!//).*@", r"\1\2:***@", url, count=1, flags=re.DOTALL)
+    return re.sub(r"(password=)[^&]*", r"\1***", url)
+
+
+def _through_sentinel(url: str) -> Redis:
+    parts = urlsplit(url)
+    scheme = parts.scheme.removesuffix("+sentinel")
+    credentials, _, hosts = parts.netloc.rpartition("@")
+    service, _, db = parts.path.strip("/").partition("/")
+    if not service:
+        raise ValueError("the service's name is missing")
+    options: dict[str, Any] = parse_url(f"{scheme}://{credentials}@unused/{db}?{parts.query}")
+    del options["host"]
+    if options.pop("connection_class", None):
+        options["ssl"] = True
+    own = {name.removeprefix("sentinel_"): options.pop(name) for name, _ in parse_qsl(parts.query)
+           if name.startswith("sentinel_")}  # fmt: skip
+    tls = {name: value for name, value in options.items() if name.startswith("ssl")}
+    addresses = [urlsplit(f"//{host}") for host in hosts.split(",")]
+    sentinel = Sentinel(
+        [(address.hostname, address.port or SENTINEL_PORT) for address in addresses],
+        sentinel_kwargs={"socket_timeout": 1, "socket_connect_timeout": 1, "retry": None, **tls, **own},
+        protocol=2,
+        **options,
+    )
+    redis: Redis = sentinel.master_for(unquote(service))
+    return redis
+
+
+def client(url: str) -> Redis:
+    """A client that has not connected yet."""
+    url = url.strip()
+    try:
+        if url.startswith(("redis+sentinel://", "rediss+sentinel://")):
+            return _through_sentinel(url)
+        redis = Redis.from_url(url, protocol=2)
+        redis.connection_pool.connection_class(**redis.connection_pool.connection_kwargs)
+    except (ValueError, TypeError):
+        # The library's message can quote a part of the password.
+        raise BadInput(f"{redact(url)!r} is not a Redis URL; use {_SCHEMES}") from None
+    return redis
+
+
+def connect(url: str) -> Redis:
+    redis = client(url)
+    try:
+        redis.ping()
+        check_server(redis)
+    except AuthenticationError:
+        raise UnusableServer(f"Redis at {redact(url)} refused the user or password; check the URL") from None
+    except NoPermissionError as error:
+        raise UnusableServer(
+            f"Redis at {redact(url)} refused a command that makeroom needs: {error}"
+        ) from None
+    except RedisError as error:
+        raise UnusableServer(
+            f"cannot reach Redis at {redact(url)}: {str(error).rstrip('.')}\n"
+            "Start a local fleet with `makeroom up`, or name a server with --url."
+        ) from None
+    return redis
+
+
+def check_server(redis: Redis) -> None:
+    info: Any = redis.info("server")
+    if "cluster" in (info.get("redis_mode"), info.get("server_mode")):
+        raise UnusableServer(
+            "this is Redis Cluster, where RQ's transactions and our scripts cannot span keys; "
+            "use a single server, with Sentinel for failover"
+        )
+    version = str(info["redis_version"])
+    if tuple(int(part) for part in version.split(".")[:2]) < OLDEST_REDIS:
+        raise UnusableServer(f"Redis {version} is too old; makeroom needs Redis 7.0 or later, or Valkey")
+    stored: Any = redis.get(keys.FORMAT)
+    if stored is not None and int(stored) != keys.FORMAT_VERSION:
+        raise UnusableServer(
+            f"Redis holds a fleet of format {int(stored)}, but this makeroom uses {keys.FORMAT_VERSION}; "
+            "run the same release everywhere"
+        )
+
+
+def check_permissions(redis: Redis) -> None:
+    """For processes that run the scripts that write."""
+    refused = run(redis, Call("permissions", SCRIPT_COMMANDS))
+    if refused:
+        names = ", ".join(name.decode() for name in refused)
+        raise UnusableServer(f"this Redis user may not run {names} on our keys and channels; extend its ACL")

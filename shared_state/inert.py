@@ -1,0 +1,63 @@
+"""RQ's job, for processes that must never run what a job holds: replicas, the worker's own, and the CLI."""
+
+from typing import Any, NamedTuple
+
+from redis import Redis
+from rq.job import Job
+from rq.queue import Queue
+
+_NEVER_LOADED = (b"data", b"meta", b"result", b"exc_info", b"webhooks")
+
+
+class AnyIdJob(Job):
+    """Accepts ids such as `report.csv`, which producers on rq 2.x and 1.x may choose."""
+
+    def __init__(
+        self, id: str | None = None, connection: Redis | None = None, serializer: Any = None
+    ) -> None:
+        super().__init__(None, connection, serializer)
+        self._id = id
+
+
+class Serialized(NamedTuple):
+    """A return value that the job's own process has serialized."""
+
+    value: bytes
+
+
+class _PassThrough:
+    @staticmethod
+    def dumps(value: object) -> bytes:
+        return value.value if isinstance(value, Serialized) else b""
+
+    @staticmethod
+    def loads(value: bytes) -> Serialized:
+        return Serialized(value)
+
+
+class InertJob(AnyIdJob):
+    """Neither loads nor writes the fields that a producer serialized, so saving it leaves them as they are."""
+
+    def __init__(
+        self, id: str | None = None, connection: Redis | None = None, serializer: Any = None
+    ) -> None:
+        super().__init__(id, connection, _PassThrough)
+        self.data = b""
+
+    def restore(self, raw_data: dict[bytes, bytes]) -> None:
+        fields = {name: value for name, value in raw_data.items() if name not in _NEVER_LOADED}
+        try:
+            super().restore(fields | {b"data": b""})
+        except Exception:
+            # However damaged its other fields are, a job can still be failed.
+            vars(self).update(vars(InertJob(self.id, self.connection)))
+            self.origin = fields.get(b"origin", b"").decode(errors="replace")
+
+    def to_dict(self, include_meta: bool = True, include_result: bool = True) -> dict[str, Any]:
+        fields = super().to_dict(include_meta=False, include_result=False)
+        del fields["data"]
+        return fields
+
+
+def inert_queue(name: str, redis: Redis) -> Queue:
+    return Queue(name, connection=redis, job_class=InertJob, serializer=_PassThrough)

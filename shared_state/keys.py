@@ -1,0 +1,97 @@
+"""Every name that we use in Redis. Lua sees these constants as `$NAME`; those that end in a colon are prefixes."""
+
+from rq.defaults import RQ_KEY_PREFIX
+
+FORMAT_VERSION = 1
+
+RQ_QUEUES = f"{RQ_KEY_PREFIX}:queues"
+RQ_QUEUE = f"{RQ_KEY_PREFIX}:queue:"
+RQ_JOB = f"{RQ_KEY_PREFIX}:job:"
+RQ_RESULTS = f"{RQ_KEY_PREFIX}:results:"
+RQ_EXECUTION = f"{RQ_KEY_PREFIX}:execution:"
+RQ_EXECUTIONS = f"{RQ_KEY_PREFIX}:executions:"
+RQ_STARTED = f"{RQ_KEY_PREFIX}:wip:"
+RQ_FINISHED = f"{RQ_KEY_PREFIX}:finished:"
+RQ_FAILED = f"{RQ_KEY_PREFIX}:failed:"
+RQ_SCHEDULED = f"{RQ_KEY_PREFIX}:scheduled:"
+RQ_DEFERRED = f"{RQ_KEY_PREFIX}:deferred:"
+RQ_READY = f"{RQ_KEY_PREFIX}:ready:"
+RQ_CANCELED = f"{RQ_KEY_PREFIX}:canceled:"
+RQ_WORKER = f"{RQ_KEY_PREFIX}:worker:"
+RQ_WORKERS = f"{RQ_KEY_PREFIX}:workers"
+RQ_SUSPENDED = f"{RQ_KEY_PREFIX}:suspended"
+RQ_COMMANDS = f"{RQ_KEY_PREFIX}:pubsub:"
+
+PREFIX = f"{RQ_KEY_PREFIX}:makeroom:"
+FORMAT = PREFIX + "format"
+SETTINGS = PREFIX + "settings"  # JSON, as users wrote it
+
+# What changed, so that replicas read only that.
+VERSION = PREFIX + "version"
+CHANGES = PREFIX + "changes"  # zset: entity -> version of its last change
+GONE = PREFIX + "gone"  # zset: the entities in CHANGES that no longer exist
+FLOOR = PREFIX + "floor"  # a reader that is behind this version has missed a removal
+
+REPLICAS = PREFIX + "replicas"  # zset: name -> end of lease
+PULSE = PREFIX + "pulse"  # hash: the last beat of any replica, and since when beats have had no gap
+ANSWER = PREFIX + "answer:"  # per replica: its last commit, for a repeat after a lost reply
+WORKERS = PREFIX + "workers"  # zset: name -> end of lease
+WORKER = PREFIX + "worker:"  # hash: profile, state (its ledger and hold), report
+PLACES = PREFIX + "places"  # hash: place -> the automatically sized worker there
+SEEN = PREFIX + "seen"  # zset: profile -> when a worker last had it
+ATTEMPTS = PREFIX + "attempts"  # hash: job -> the worker with its unreleased reservation
+RUNNING = PREFIX + "running"  # hash: project -> its reservations
+
+# The index: a cache of RQ's lists.
+INDEXED = PREFIX + "indexed"  # set of queues
+ORDER = PREFIX + "order:"  # per queue, a zset in list order
+ENTRIES = PREFIX + "entries:"  # per queue, a hash: job -> class, `enqueued_at`, mutex, place in its line
+UNSORTED = PREFIX + "unsorted:"  # per queue, the jobs with no class yet
+CLASS = PREFIX + "class:"  # hash: facts, request, gang, total
+CLASS_COUNT = PREFIX + "class-count"
+WAITING = PREFIX + "waiting:"  # per class, a zset of the jobs that can be offered
+PARKED = PREFIX + "parked"  # hash: job -> queue, while an earlier attempt is unreleased
+MUTEX_LINE = PREFIX + "mutex-line:"
+MUTEX_FIRSTS = PREFIX + "mutex-firsts"  # hash: free mutex -> the member of its line that is in a class
+MUTEX_HOLDERS = PREFIX + "mutex-holders"  # hash: mutex -> job
+GANG_MEMBERS = PREFIX + "gang-members:"  # per gang, a set of jobs
+
+HOLDS = PREFIX + "holds"  # hash: job -> its held workers
+HELD = PREFIX + "held"  # set of workers
+BEYOND_CAP = PREFIX + "beyond-cap"  # the one gang whose hold may exceed the cap
+COOLDOWNS = PREFIX + "cooldowns"  # hash: job -> its cooldown
+
+KINDS = PREFIX + "kinds"  # zset: JSON of project and kind -> when a sample was last added
+HISTORY = PREFIX + "history:"  # per member of KINDS, a list of samples, newest first
+COUNTERS = PREFIX + "counters"
+FAILURES = PREFIX + "failures"  # list, newest first
+FOLLOW_UPS = PREFIX + "follow-ups"  # zset: settled jobs whose dependents or rate limit may be unattended
+OUTPUT = PREFIX + "output:"
+
+# Channels
+WAKE_ALL = PREFIX + "wake"
+WAKE_OWNER = PREFIX + "wake:"  # per worker, heard by its replica
+BELL = PREFIX + "bell:"  # per session of a worker
+
+# Our fields in a job's hash
+JOB_TOKEN = "makeroom:token"  # of the attempt that may write an outcome
+JOB_RECEIPT = "makeroom:receipt"  # the token that last did
+JOB_REQUEST = "makeroom:request"  # a copy, since jobs overwrite their `meta`
+JOB_MUTEX = "makeroom:mutex"
+JOB_FUNCTION = "makeroom:function"  # on jobs that we enqueue, which are always pickled
+JOB_IMAGE = "makeroom:image"
+JOB_GANG = "makeroom:gang"
+JOB_TIER = "makeroom:tier"
+JOB_GROWN = "makeroom:grown"
+JOB_RERUNS = "makeroom:reruns"
+JOB_REASON = "makeroom:reason"
+JOB_USAGE = "makeroom:usage"  # memory, CPUs, peak memory and CPU time of its last attempt
+JOB_STORY = "makeroom:story"
+
+
+def job(job_id: str) -> str:
+    return RQ_JOB + job_id
+
+
+def output(job_id: str) -> str:
+    return OUTPUT + job_id

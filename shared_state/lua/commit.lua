@@ -1,0 +1,85 @@
+-- Rechecks a planner's decisions and commits those that still stand.
+-- Input: replica, sequence, the version that it planned on, and the decisions.
+-- Returns for each decision how many jobs were offered, or 1 or 0.
+--@include offer
+local answer_key = $ANSWER .. input.replica
+local previous = call('GET', answer_key)
+if previous then
+  local sequence, answer = unpacked(previous)
+  if sequence == input.sequence then return answer end
+end
+
+local function holds_worker(job, name)
+  local worker = load_worker(name)
+  return worker and worker.hold and worker.hold.job == job
+end
+
+local function is_within_cap(hold)
+  if not hold.cap then return (call('GET', $BEYOND_CAP) or hold.job) == hold.job end
+  local peers, held = {}, 0
+  for _, name in ipairs(hold.peers) do peers[name] = true end
+  for _, name in ipairs(call('SMEMBERS', $HELD)) do
+    if peers[name] and not holds_worker(hold.job, name) then held = held + 1 end
+  end
+  for _, part in ipairs(hold.workers) do
+    if peers[part[1]] then held = held + 1 end
+  end
+  return held <= hold.cap
+end
+
+local function take_hold(hold)
+  local waiting, cooldown = $WAITING .. hold.class, call('HGET', $COOLDOWNS, hold.job)
+  touch('c' .. hold.class)
+  if hold.job == hold.class then
+    if call('EXISTS', waiting) == 0 then return 0 end
+  elseif not call('ZSCORE', waiting, hold.job) then
+    return 0
+  end
+  if cooldown and unpacked(cooldown)['until'] > now then return 0 end
+  if held_workers(hold.job) and not holds_worker(hold.job, hold.moves_from) then return 0 end
+  for _, part in ipairs(hold.workers) do
+    if not is_open(load_worker(part[1]), hold.job) then return 0 end
+  end
+  if not is_within_cap(hold) then return 0 end
+  end_hold(hold.job, 'released')
+  local names = {}
+  for i, part in ipairs(hold.workers) do
+    local worker = load_worker(part[1])
+    worker.hold = {
+      job = hold.job, class = hold.class, terms = hold.terms, count = part[2], order = hold.order, since = now,
+      planned_start = hold.planned_start, deadline = hold.deadline,
+    }
+    save_worker(worker)
+    call('SADD', $HELD, worker.name)
+    names[i] = worker.name
+  end
+  call('HSET', $HOLDS, hold.job, pack(names))
+  if not hold.cap then call('SET', $BEYOND_CAP, hold.job) end
+  count('holds:held')
+  tell(hold.job, names[1] .. ' was held for it')
+  wake($WAKE_ALL)
+  return 1
+end
+
+local function end_planned_hold(decision)
+  if not holds_worker(decision.job, decision.worker) then return 0 end
+  end_hold(decision.job, decision.cooldown and 'expired' or 'released')
+  if decision.cooldown then
+    call('HSET', $COOLDOWNS, decision.job, pack(decision.cooldown))
+    touch('cooldowns')
+  end
+  return 1
+end
+
+local commit = { place = offer_jobs, gang = offer_gang, hold = take_hold, end_hold = end_planned_hold }
+local is_current = tonumber(call('ZSCORE', $CHANGES, 'config') or 0) <= input.version
+  and call('EXISTS', $RQ_SUSPENDED) == 0
+local answer = {}
+for i, decision in ipairs(input.decisions) do
+  answer[i] = is_current and commit[decision.type](decision) or 0
+  if decision.class and call('EXISTS', $CLASS .. decision.class) == 0 then touch_gone('c' .. decision.class) end
+  if answer[i] == 0 and decision.worker and load_worker(decision.worker) then touch('w' .. decision.worker) end
+end
+call('SET', answer_key, pack(input.sequence, answer), 'EX', 600)
+finish()
+return answer

@@ -1,0 +1,21 @@
+-- Reads where one job stands, for `explain`. Returns nothing if it has no hash.
+--@include index
+--@include facts
+local id, key = input.job, $RQ_JOB .. input.job
+local fields = call('HMGET', key, unpack(input.fields))
+if call('EXISTS', key) == 0 then return end
+
+local queue, rows = call('HGET', key, 'origin') or '', {}
+append_facts(rows, id, read_job(id))
+local class, _, mutex, place = read_entry(queue, id)
+local standing = { now = now, worker = call('HGET', $ATTEMPTS, id) or nil }
+if class and class ~= '' then
+  standing.class_id = class
+  standing.order = tonumber(call('ZSCORE', $ORDER .. queue, id))
+  standing.position = call('ZRANK', $WAITING .. class, id) or nil
+end
+if mutex then
+  standing.mutex_holder = call('HGET', $MUTEX_HOLDERS, mutex) or nil
+  standing.mutex_position = call('ZRANK', $MUTEX_LINE .. mutex, line_member(queue, id, place)) or nil
+end
+return { pack(standing), fields, rows }

@@ -1,0 +1,89 @@
+-- All that a worker and the fleet have to tell each other, in one call: it renews its lease, reports its free
+-- memory and ended attempts, and answers its offers.
+-- Returns a summary, then the hash of each job that it is to start.
+--@include settle
+--@include take
+--@include heartbeat
+local worker = load_worker(input.name)
+if not worker then return { pack({ standing = 'unknown' }) } end
+if worker.session ~= input.session then return { pack({ standing = 'replaced' }) } end
+if input.sequence < worker.sequence then return redis.error_reply('ERR a later call has overtaken this one') end
+
+local function report_memory()
+  local excess = input.excess or 0
+  -- Free memory flickers. Replicas hear of it when it has moved enough to matter.
+  local drift = input.free - (worker.published_free or 0)
+  local forgets_decline = worker.declined and input.free >= worker.declined
+  if forgets_decline then worker.declined = nil end
+  if forgets_decline or math.abs(drift) > 8 + input.free / 100 or excess ~= (worker.excess or 0) then
+    save_worker(worker)
+    if drift > 0 or excess < (worker.excess or 0) then wake($WAKE_OWNER .. worker.name) end
+  end
+  worker.free, worker.excess = input.free, excess
+end
+
+local function change_standing()
+  -- A gap in the sequence means that Redis has lost writes, and with them perhaps attempts.
+  if input.sequence ~= worker.sequence + 1 then
+    mark_lost(worker)
+  elseif worker.lost and input.reconciled then
+    worker.lost = nil
+    save_worker(worker)
+    wake($WAKE_ALL)
+  end
+  if input.stopping and not worker.stopping then
+    worker.stopping = true
+    release_worker(worker)
+    save_worker(worker)
+  end
+  worker.sequence, worker.renewed, worker.lease_end = input.sequence, now, now + input.lease
+  call('ZADD', $WORKERS, digits(worker.lease_end), worker.name)
+end
+
+local function show_state()
+  local state = is_running_jobs(worker) and 'busy' or 'idle'
+  if input.beat and state == 'idle' and call('EXISTS', $RQ_SUSPENDED) == 1 then state = 'suspended' end
+  if input.beat or state ~= worker.shown then call('HSET', $RQ_WORKER .. worker.name, 'state', state) end
+  worker.shown = state
+end
+
+if input.sequence > worker.sequence then
+  change_standing()
+  worker.with_dependents = settle(worker, input.endings or {})
+  report_memory()
+  answer_offers(worker)
+  add_samples(input.samples or {})
+  for counter, amount in pairs(input.counts or {}) do count(counter, amount) end
+  if input.beat then
+    register(worker, input.beat)
+    renew_attempts(worker)
+  end
+  show_state()
+  if touched['w' .. worker.name] then worker.published_free = worker.free end
+end
+save_quietly(worker)
+
+local summary = {
+  standing = worker.lost and 'lost' or 'good', with_dependents = worker.with_dependents, taken = {}, now = now,
+  drained = worker.drained,
+}
+local answer = { false }
+for _, reservation in ipairs(worker.ledger) do
+  if reservation.token and (reservation.delivered or input.sequence) == input.sequence then
+    reservation.delivered = input.sequence
+    summary.taken[#summary.taken + 1] = reservation
+    for _, id in ipairs(reservation.jobs) do answer[#answer + 1] = call('HGETALL', $RQ_JOB .. id) end
+  end
+end
+if input.beat then summary.config_version = tonumber(call('ZSCORE', $CHANGES, 'config') or 0) end
+if worker.lost then
+  summary.attempts = {}
+  for _, reservation in ipairs(worker.ledger) do
+    for _, id in ipairs(reservation.jobs) do
+      summary.attempts[#summary.attempts + 1] = { id, reservation.token, may_settle(id, reservation.token) }
+    end
+  end
+end
+answer[1] = pack(summary)
+finish()
+return answer

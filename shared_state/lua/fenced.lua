@@ -1,0 +1,50 @@
+-- Runs the commands with which RQ's own code settles a job, if the caller still may.
+-- Input: job and token; then `lapsed`, a worker that must still be without a lease, or `waiting`, the queue and
+-- class of a job that has not started. The commands follow as raw arguments, `input.lengths` words each.
+-- Returns 1, also for a repeat, or 0.
+--@include index
+--@include list
+--@include fence
+local KEPT_FAILURES = 100
+local id, key, waiting = input.job, $RQ_JOB .. input.job, input.waiting
+if call('HGET', key, $JOB_RECEIPT) == input.token then return 1 end
+
+if waiting then
+  local class, stamp = read_entry(waiting.queue, id)
+  if class ~= waiting.class or call('HEXISTS', $ATTEMPTS, id) == 1 then return 0 end
+  local job = call('HMGET', key, 'status', 'enqueued_at')
+  local is_queued = job[1] == 'queued'
+  if is_queued and (job[2] or '') ~= stamp then
+    unsort(waiting.queue, id, job[2] or '')
+    finish()
+    return 0
+  end
+  local is_listed = not unlist(waiting.queue, { id })[id]
+  forget(waiting.queue, id)
+  finish()
+  if not (is_queued and is_listed) then return 0 end
+else
+  local worker = input.lapsed and load_worker(input.lapsed)
+  if not may_settle(id, input.token) or worker and has_lease(worker) then return 0 end
+end
+
+local from = 2
+for _, length in ipairs(input.lengths) do
+  call(unpack(ARGV, from, from + length - 1))
+  from = from + length
+end
+count('outcomes:' .. input.outcome)
+if call('EXISTS', key) == 0 then return 1 end
+
+call('HSET', key, $JOB_TOKEN, '', $JOB_RECEIPT, input.token, $JOB_REASON, input.outcome)
+local status = call('HGET', key, 'status')
+if input.message then tell(id, input.message) end
+if status == 'failed' or status == 'stopped' then
+  call('HDEL', key, $JOB_RERUNS)
+  call('LPUSH', $FAILURES, pack({ job = id, reason = input.outcome, message = input.message, at = now }))
+  call('LTRIM', $FAILURES, 0, KEPT_FAILURES - 1)
+end
+if call('EXISTS', key .. ':dependents') == 1 or call('HEXISTS', key, 'rate_limit_key') == 1 then
+  call('ZADD', $FOLLOW_UPS, now, id)
+end
+return 1

@@ -1,0 +1,32 @@
+-- Collects what a script changes. `publish_changes` records it for replicas and wakes who must know.
+local touched, channels = {}, {}
+
+local function touch(entity)
+  touched[entity] = touched[entity] or 'changed'
+end
+
+local function touch_gone(entity)
+  touched[entity] = 'gone'
+end
+
+local function wake(channel)
+  channels[channel] = true
+end
+
+local function publish_changes()
+  if next(touched) then
+    local version = tonumber(call('GET', $VERSION))
+    if not version then
+      -- Starting from the clock makes readers notice an emptied database.
+      version = now_us
+      call('SET', $FLOOR, digits(version))
+    end
+    for entity, how in pairs(touched) do
+      version = version + 1
+      call('ZADD', $CHANGES, digits(version), entity)
+      if how == 'gone' then call('ZADD', $GONE, digits(version), entity) end
+    end
+    call('SET', $VERSION, digits(version))
+  end
+  for channel in pairs(channels) do call('PUBLISH', channel, '') end
+end

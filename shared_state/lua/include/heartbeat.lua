@@ -1,0 +1,32 @@
+-- The slow part of a worker's report: what RQ's tools, `doctor` and the estimator read.
+--@include changes
+local MAX_KINDS, HISTORY_SECONDS = 2000, 30 * 86400
+
+local function register(worker, beat)
+  local key = $RQ_WORKER .. worker.name
+  call('HSET', key, unpack(beat.registration))
+  call('EXPIRE', key, beat.registration_ttl)
+  call('SADD', $RQ_WORKERS, key)
+  for _, queue in ipairs(worker.queues) do call('SADD', $RQ_WORKERS .. ':' .. queue, key) end
+  call('HSET', $WORKER .. worker.name, 'report', beat.report, 'skew', digits(beat.clock - now))
+  if call('ZADD', $SEEN, now, call('HGET', $WORKER .. worker.name, 'profile')) == 1 then touch('seen') end
+end
+
+local function unregister(name, queues)
+  local key = $RQ_WORKER .. name
+  call('SREM', $RQ_WORKERS, key)
+  for _, queue in ipairs(queues) do call('SREM', $RQ_WORKERS .. ':' .. queue, key) end
+  call('EXPIRE', key, 60)
+end
+
+local function add_samples(samples_by_kind)
+  for kind, samples in pairs(samples_by_kind) do
+    local key = $HISTORY .. kind
+    call('LPUSH', key, unpack(samples))
+    call('LTRIM', key, 0, $HISTORY_LENGTH - 1)
+    call('EXPIRE', key, HISTORY_SECONDS)
+    if call('ZADD', $KINDS, now, kind) == 1 and call('ZCARD', $KINDS) > MAX_KINDS then
+      call('DEL', $HISTORY .. call('ZPOPMIN', $KINDS)[1])
+    end
+  end
+end

@@ -1,0 +1,46 @@
+-- Removes ids from RQ's list in one walk, however deep they lie.
+local TOMBSTONE = '\0makeroom:removed'
+
+local function remove_at(list, offsets)
+  if #offsets == 0 then return end
+  local nearest, furthest = math.min(unpack(offsets)), math.max(unpack(offsets))
+  for _, offset in ipairs(offsets) do call('LSET', list, offset, TOMBSTONE) end
+  local from_head = furthest <= call('LLEN', list) - nearest
+  call('LREM', list, from_head and #offsets or -#offsets, TOMBSTONE)
+end
+
+local function starts_with(list, ids)
+  local head = call('LRANGE', list, 0, #ids - 1)
+  for i, id in ipairs(ids) do
+    if head[i] ~= id then return false end
+  end
+  return true
+end
+
+-- The offsets of indexed ids, and the set of those that someone else has removed.
+local function locate(queue, ids)
+  local list, offsets, missing, shift = $RQ_QUEUE .. queue, {}, {}, 0
+  for _, id in ipairs(ids) do
+    local rank = call('ZRANK', $ORDER .. queue, id)
+    local offset = rank + shift
+    if offset < 0 or call('LINDEX', list, offset) ~= id then offset = call('LPOS', list, id) end
+    if offset then
+      offsets[#offsets + 1], shift = offset, offset - rank
+    else
+      missing[id] = true
+    end
+  end
+  return offsets, missing
+end
+
+-- Returns the set of ids that were not listed. The caller removes all of them from the index.
+local function unlist(queue, ids)
+  local list = $RQ_QUEUE .. queue
+  if starts_with(list, ids) then
+    call('LTRIM', list, #ids, -1)
+    return {}
+  end
+  local offsets, missing = locate(queue, ids)
+  remove_at(list, offsets)
+  return missing
+end

@@ -1,0 +1,66 @@
+-- Releases ended attempts, and first writes those that are plain successes as RQ's `handle_job_success` would.
+--@include ledger
+--@include fence
+
+local function write_success(worker, id, token, usage, success)
+  local key, results = $RQ_JOB .. id, $RQ_RESULTS .. id
+  local value, ttl, started_date, ended_date, started, ended, has_dependencies = unpack(success)
+  call('HSET', key, 'status', 'finished', 'started_at', started_date, 'ended_at', ended_date,
+    'last_heartbeat', ended_date, $JOB_TOKEN, '', $JOB_USAGE, usage)
+  if value then
+    call('XADD', results, 'MAXLEN', '~', '10', '*', 'type', '1', 'worker_name', worker.name, 'return_value', value,
+      'execution_id', token, 'execution_started_at', started, 'execution_ended_at', ended)
+  else
+    call('XADD', results, 'MAXLEN', '~', '10', '*', 'type', '1', 'worker_name', worker.name,
+      'execution_id', token, 'execution_started_at', started, 'execution_ended_at', ended)
+  end
+  if ttl == '-1' then
+    call('PERSIST', results)
+    return '+inf'
+  end
+  call('EXPIRE', results, ttl)
+  call('EXPIRE', key, ttl)
+  if has_dependencies then call('EXPIRE', $RQ_JOB .. ':' .. id .. ':dependencies', ttl) end
+  return digits(input.seconds + ttl)
+end
+
+local function settle_reservation(worker, reservation, endings, with_dependents)
+  local reserved, dependents = {}, {}
+  for _, id in ipairs(reservation.jobs) do reserved[id] = true end
+  for i, ending in ipairs(endings) do dependents[i] = $RQ_JOB .. ending[1] .. ':dependents' end
+  local any_dependents = call('EXISTS', unpack(dependents)) > 0
+  local token, ended, finished, seconds = reservation.token, {}, {}, 0
+  for i, ending in ipairs(endings) do
+    local id, usage, success = ending[1], ending[2], ending[3]
+    if not reserved[id] then
+      id = nil
+    elseif not (success and may_settle(id, token)) then
+      if call('EXISTS', $RQ_JOB .. id) == 1 then call('HSET', $RQ_JOB .. id, $JOB_USAGE, usage) end
+    elseif any_dependents and call('EXISTS', dependents[i]) == 1 then
+      with_dependents[#with_dependents + 1] = { id, token }
+      id = nil
+    else
+      finished[#finished + 1] = write_success(worker, id, token, usage, success)
+      finished[#finished + 1] = id
+      seconds = seconds + success[8]
+    end
+    ended[#ended + 1] = id
+  end
+  if #finished > 0 then
+    call('ZADD', $RQ_FINISHED .. reservation.queue, unpack(finished))
+    call('HINCRBY', $RQ_WORKER .. worker.name, 'successful_job_count', #finished / 2)
+    call('HINCRBYFLOAT', $RQ_WORKER .. worker.name, 'total_working_time', seconds)
+    count('outcomes:finished', #finished / 2)
+  end
+  release(worker, reservation, ended)
+end
+
+-- Returns the successes that have dependents: they stay reserved until RQ's own code has settled them.
+local function settle(worker, endings_by_token)
+  local with_dependents = {}
+  for _, reservation in ipairs(worker.ledger) do
+    local endings = reservation.token and endings_by_token[reservation.token]
+    if endings then settle_reservation(worker, reservation, endings, with_dependents) end
+  end
+  return with_dependents
+end

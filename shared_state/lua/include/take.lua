@@ -1,0 +1,168 @@
+-- A worker's answer to its offers: it takes jobs, which writes RQ's started state, or declines them.
+--@include ledger
+--@include list
+
+-- RQ's readers fail a started job once this passes by their own clock. Our leases find lost workers.
+local RQ_PATIENCE = 86400
+local tokens_made = 0
+
+-- The offered jobs that are still queued as they were indexed. The others go back, or out of the index.
+local function still_queued(worker, reservation)
+  local queue, ids, good, changed = reservation.queue, reservation.jobs, {}, {}
+  for i, entry in ipairs(call('HMGET', $ENTRIES .. queue, unpack(ids))) do
+    local id, class, stamp = ids[i], nil, nil
+    local job = call('HMGET', $RQ_JOB .. id, 'status', 'enqueued_at')
+    if entry then class, stamp = unpacked(entry) end
+    if class == reservation.class and job[1] == 'queued' and (job[2] or '') == stamp then
+      good[#good + 1] = id
+    else
+      changed[#changed + 1] = id
+      if entry and job[1] ~= 'queued' then
+        unlist(queue, { id })
+        forget(queue, id)
+      elseif entry and (job[2] or '') ~= stamp then
+        unsort(queue, id, job[2] or '')
+      end
+    end
+  end
+  return good, changed
+end
+
+local function leave_index(reservation)
+  local queue, ids = reservation.queue, reservation.jobs
+  for id in pairs(reservation.mutexes or {}) do
+    local _, _, mutex, place = read_entry(queue, id)
+    if mutex then leave_line(queue, id, mutex, place) end
+  end
+  clear_holds(ids, 'placed')
+  if reservation.gang then clear_holds({ reservation.class }, 'placed') end
+  call('ZREM', $ORDER .. queue, unpack(ids))
+  call('HDEL', $ENTRIES .. queue, unpack(ids))
+  -- A job that was indexed anew while on offer is back in its class.
+  call('ZREM', $WAITING .. reservation.class, unpack(ids))
+  shrink_class(reservation.class, #ids)
+end
+
+local function write_started(worker, reservation)
+  tokens_made = tokens_made + 1
+  local token = redis.sha1hex(input.nonce .. tokens_made):sub(1, 32)
+  local deadline, started, names = digits(clock[1] + RQ_PATIENCE), {}, {}
+  for i, id in ipairs(reservation.jobs) do
+    local key, name = $RQ_JOB .. id, id .. ':' .. token
+    call('HSET', key, 'status', 'started', 'started_at', input.date, 'last_heartbeat', input.date,
+      'worker_name', worker.name, $JOB_TOKEN, token, $JOB_REQUEST, reservation.request)
+    call('PERSIST', key)
+    call('HSET', $RQ_EXECUTION .. name, 'id', token, 'job_id', id, 'created_at', input.timestamp,
+      'last_heartbeat', input.timestamp, 'worker_name', worker.name)
+    call('ZADD', $RQ_EXECUTIONS .. id, deadline, token)
+    started[2 * i - 1], started[2 * i], names[i] = deadline, name, name
+    if reservation.gang then
+      call('HSET', key, $JOB_TIER, 0)
+    elseif reservation.tier then
+      call('HDEL', key, $JOB_TIER)
+    end
+  end
+  for id, mutex in pairs(reservation.mutexes or {}) do call('HSET', $RQ_JOB .. id, $JOB_MUTEX, mutex) end
+  call('ZADD', $RQ_STARTED .. reservation.queue, unpack(started))
+  call('SADD', $RQ_WORKER .. worker.name .. ':executions', unpack(names))
+  reservation.token, reservation.since, reservation.renewed = token, now, now
+  reservation.request, reservation.gang, reservation.accepted = nil, nil, nil
+  save_worker(worker)
+end
+
+local function start(worker, reservation)
+  -- Taking an id out of the list is what keeps a stock worker from running it too.
+  local missing = {}
+  for id in pairs(unlist(reservation.queue, reservation.jobs)) do
+    forget(reservation.queue, id)
+    missing[#missing + 1] = id
+  end
+  credit(worker, reservation, missing)
+  if #reservation.jobs == 0 then return end
+  leave_index(reservation)
+  write_started(worker, reservation)
+end
+
+local function decline(worker, reservation, ids, was_idle)
+  count('declines', #ids)
+  if was_idle then worker.declined = math.min(worker.declined or math.huge, reservation.memory) end
+  for _, id in ipairs(ids) do
+    tell(id, worker.name .. ' declined it: too little memory is really free there')
+  end
+  for _, job in ipairs(reservation.gang and { reservation.class } or ids) do
+    if worker.hold and worker.hold.job == job then
+      if was_idle then end_hold(job, 'declined') else count('holds:declined') end
+    end
+  end
+  if reservation.gang then withdraw(worker, reservation) else take_back(worker, reservation, ids) end
+end
+
+-- The last worker to accept its part of a gang starts every part.
+local function accept_gang_part(worker, reservation)
+  reservation.accepted = true
+  save_quietly(worker)
+  local parts = gang_parts(reservation)
+  for _, part in ipairs(parts) do
+    if not part[2].accepted then return end
+  end
+  for _, part in ipairs(parts) do
+    local _, changed = still_queued(part[1], part[2])
+    if #changed > 0 or not takes_work(part[1]) then return withdraw(worker, reservation) end
+  end
+  for _, part in ipairs(parts) do
+    start(part[1], part[2])
+    wake($BELL .. part[1].session)
+  end
+end
+
+-- Takes what fits into the memory that is really free, and no more than `allowance` jobs.
+local function answer_offer(worker, reservation, allowance)
+  local was_idle, offered = not is_running_jobs(worker), #reservation.jobs
+  local fitting = reservation.need == 0 and offered or math.max(0, math.floor(worker.free / reservation.need))
+  if reservation.gang then
+    if fitting < offered then return decline(worker, reservation, reservation.jobs, was_idle) end
+    if allowance < offered then return withdraw(worker, reservation) end
+    worker.free = worker.free - offered * reservation.need
+    return accept_gang_part(worker, reservation)
+  end
+  local good, changed = still_queued(worker, reservation)
+  take_back(worker, reservation, changed)
+  if fitting < #good then
+    decline(worker, reservation, { unpack(good, fitting + 1) }, was_idle and fitting == 0)
+  end
+  take_back(worker, reservation, { unpack(reservation.jobs, math.min(allowance, offered) + 1) })
+  worker.free = worker.free - #reservation.jobs * reservation.need
+  if #reservation.jobs > 0 then start(worker, reservation) end
+end
+
+local function answer_offers(worker)
+  local allowance, suspended = input.allowance or math.huge, nil
+  for _, reservation in ipairs(worker.ledger) do
+    if not reservation.token and #reservation.jobs > 0 then
+      if suspended == nil then suspended = call('EXISTS', $RQ_SUSPENDED) == 1 end
+      if suspended or not takes_work(worker) then
+        withdraw(worker, reservation)
+      elseif not reservation.accepted then
+        answer_offer(worker, reservation, allowance)
+      end
+      allowance = math.max(0, allowance - #reservation.jobs)
+      if #reservation.jobs > 0 then worker.last_queue = reservation.queue end
+    end
+  end
+end
+
+local function renew_attempts(worker)
+  for _, reservation in ipairs(worker.ledger) do
+    if reservation.token and now - reservation.renewed > 30000 then
+      reservation.renewed = now
+      for _, id in ipairs(reservation.jobs) do
+        local name = id .. ':' .. reservation.token
+        if call('ZADD', $RQ_STARTED .. reservation.queue, 'XX', 'CH', clock[1] + RQ_PATIENCE, name) == 1 then
+          call('ZADD', $RQ_EXECUTIONS .. id, 'XX', clock[1] + RQ_PATIENCE, reservation.token)
+          call('HSET', $RQ_EXECUTION .. name, 'last_heartbeat', input.timestamp)
+          if call('EXISTS', $RQ_JOB .. id) == 1 then call('HSET', $RQ_JOB .. id, 'last_heartbeat', input.date) end
+        end
+      end
+    end
+  end
+end
