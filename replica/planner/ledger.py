@@ -7,7 +7,8 @@ UNLIMITED = 1 << 62
 
 def share_of(budget: Size, share: float) -> Size:
     """The part of a budget that `host_share` leaves to one project."""
-    return Size(int(budget.memory * share), int(budget.cpus * share), budget.resources)
+    # The allowance forgives a product such as 0.29 * 100, which falls just short of 29.
+    return Size(int(budget.memory * share + 1e-6), int(budget.cpus * share + 1e-6), budget.resources)
 
 
 class Ledger:

@@ -77,11 +77,10 @@ def test_a_rotating_worker_takes_its_queues_in_turn(strategy):
 
 def test_classes_share_a_worker_by_age_also_past_their_heads():
     fleet = Scenario(OFF).worker("a", "60g")
-    fleet.waiting("often", "1g", count=999, waited=98.95, every=0.1).waiting(
-        "seldom", "1g", 999, 99, every=0.2
-    )
+    fleet.waiting("seldom", "1g", count=999, waited=99, every=0.2)
+    fleet.waiting("often", "1g", count=999, waited=98.95, every=0.1)
 
-    assert fleet.plan() == [Place("often", "a", 40), Place("seldom", "a", 20)]
+    assert fleet.plan() == [Place("seldom", "a", 20), Place("often", "a", 40)]
 
 
 def test_a_blocked_class_hides_nothing_behind_it():
