@@ -49,7 +49,7 @@ def sweep(remains: list[str]) -> None:
     """Kill and remove what a dead worker has left, given its `Enforcer.remains()`. Safe to repeat."""
     from functools import partial
 
-    from makeroom.limits import cgroup_v2, cgroupfs, containers, marked_tree, watchdog
+    from makeroom.limits import cgroup_v2, cgroupfs, container_folder, marked_tree, watchdog
 
     def of_kind(kind: str) -> list[str]:
         return [each.removeprefix(kind) for each in remains if each.startswith(kind)]
@@ -57,7 +57,7 @@ def sweep(remains: list[str]) -> None:
     cgroupfs.destroy(of_kind("cgroup:"))
     for family in of_kind("marks:"):
         watchdog.kill_until_gone(partial(marked_tree.kill_family, int(family)))
-    for name in of_kind("containers:"):
-        containers.remove_all(name)
+    for prefix in of_kind("containers:"):
+        container_folder.clear_all(prefix)
     for leaf in of_kind("leaf:"):
         cgroup_v2.step_back(leaf)

@@ -79,8 +79,6 @@ class GroupV1(Group):
 
 class CgroupV1(CgroupEnforcer):
     name = "cgroup v1"
-    # runc reads a relative path from its own groups, which are the job's, in every hierarchy.
-    cgroup_parent = "."
 
     def __init__(self, own: dict[str, Location]) -> None:
         group_name = cgroups.new_group_name()

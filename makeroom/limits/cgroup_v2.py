@@ -53,7 +53,6 @@ class CgroupV2(CgroupEnforcer):
     def __init__(self, own: Location) -> None:
         group_name = cgroups.new_group_name()
         path = f"{own.directory}/{group_name}"
-        self.cgroup_parent = os.path.join(own.name, group_name)
         self._leaf: str | None = None
         try:
             if "memory" not in _controllers(own.directory, "subtree_control"):

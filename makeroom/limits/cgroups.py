@@ -1,6 +1,7 @@
 """What cgroup v1 and v2 have in common: one group per job process, used again once it is empty."""
 
 import itertools
+import math
 import os
 from abc import ABC, abstractmethod
 from collections import deque
@@ -71,6 +72,9 @@ class Group(ABC):
     @abstractmethod
     def weigh(self, weight: int) -> None: ...
 
+    def used_memory(self) -> int:
+        return math.ceil(self.used_bytes() / MIB)
+
     def apply(self, limits: Limits) -> None:
         old = self.limits
         if limits.memory != old.memory:
@@ -110,7 +114,6 @@ class Group(ABC):
 
 class CgroupCell(Cell):
     def __init__(self, enforcer: "CgroupEnforcer", group: Group) -> None:
-        self.cgroup_parent = enforcer.cgroup_parent
         self._enforcer = enforcer
         self._group = group
         self._cpu_before = group.cpu_microseconds()
@@ -132,7 +135,7 @@ class CgroupCell(Cell):
 
     def usage(self, exact_above: int | None = None) -> Usage:
         cpu_time = (self._group.cpu_microseconds() - self._cpu_before) // 1000
-        return Usage(-(-self._group.used_bytes() // MIB), cpu_time)
+        return Usage(self._group.used_memory(), cpu_time)
 
     def oom_killed(self) -> bool:
         return self._oom_killed or self._group.oom_kills() > 0
@@ -148,8 +151,6 @@ class CgroupCell(Cell):
 
 class CgroupEnforcer(Enforcer):
     """Keeps the jobs' groups beneath one group of its own, which is beneath the worker's."""
-
-    cgroup_parent: str | None = None
 
     def __init__(self, jobs: Group, why_not: str) -> None:
         self._jobs = jobs

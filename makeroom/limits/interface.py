@@ -35,8 +35,6 @@ class Cell(ABC):
 
     # What the job process must add to its environment before it runs the job.
     environment: Mapping[str, str] = MappingProxyType({})
-    # Where a container runtime that writes cgroups itself should put this job's container.
-    cgroup_parent: str | None = None
 
     @abstractmethod
     def limit(self, limits: Limits) -> None:
@@ -74,4 +72,6 @@ class Enforcer(ABC):
 
     def remains(self) -> list[str]:
         """What `sweep` needs to clear up after this process. It does not change as cells come and go."""
-        return [f"containers:{owner.own_name()}"]
+        import tempfile
+
+        return [f"containers:{tempfile.gettempdir()}/{owner.own_name()}"]

@@ -1,5 +1,6 @@
 """Where no cgroup can be made, the worker measures each job's tree and stops the job itself."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Protocol
@@ -39,7 +40,7 @@ class WatchedCell(Cell):
             return Usage(0, self._cpu_time)
         used_bytes, cpu_time = self._tree.measure((exact_above or 0) * MIB)
         self._cpu_time = max(self._cpu_time, cpu_time)  # an orphan that ends takes its time with it
-        return Usage(-(-used_bytes // MIB), self._cpu_time)
+        return Usage(math.ceil(used_bytes / MIB), self._cpu_time)
 
     def oom_killed(self) -> bool:
         return False
