@@ -1,12 +1,13 @@
 """Options, value types and output that the subcommands share."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 import click
 
-from shared_state.units import parse_cpus, parse_duration, parse_memory
+from shared_state.errors import BadInput
+from shared_state.units import parse_cpus, parse_duration, parse_memory, quoted
 
 if TYPE_CHECKING:
     from makeroom.fleet import Fleet
@@ -30,18 +31,17 @@ def resolve_url(url: str | None) -> str:
 
 def open_fleet(url: str | None) -> "Fleet":
     from makeroom.fleet import Fleet
-    from shared_state.connection import connect
 
-    return Fleet(connect(resolve_url(url)))
+    return Fleet.from_url(resolve_url(url))
 
 
-def print_json(value: object) -> None:
+def print_json(value: object, one_line: bool = False) -> None:
     """Takes plain values and msgspec structs. The output is ASCII, so it is safe in a terminal."""
     import json
 
     import msgspec
 
-    click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
+    click.echo(json.dumps(msgspec.to_builtins(value), indent=None if one_line else 2))
 
 
 class Quantity(click.ParamType[int]):
@@ -60,3 +60,20 @@ class Quantity(click.ParamType[int]):
 MEMORY = Quantity("size", parse_memory)  # to MiB
 CPUS = Quantity("cpus", parse_cpus)  # to hundredths
 DURATION = Quantity("duration", parse_duration)  # to milliseconds
+
+
+def parse_pairs(option: str, texts: Iterable[str]) -> dict[str, str]:
+    """The values of a repeated `--option KEY=VALUE`."""
+    pairs = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise BadInput(f"{option}: expected KEY=VALUE, not {quoted(text)}")
+        pairs[key.strip()] = value
+    return pairs
+
+
+def parse_counts(option: str, texts: Iterable[str]) -> dict[str, object]:
+    """Likewise for whole numbers. Anything else stays text, for the request's own checks to name."""
+    pairs = parse_pairs(option, texts)
+    return {key: int(text) if text.isdecimal() and len(text) < 20 else text for key, text in pairs.items()}

@@ -1,0 +1,109 @@
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from makeroom.cli.common import json_option, open_fleet, parse_counts, parse_pairs, print_json, url_option
+from makeroom.text import plain
+
+if TYPE_CHECKING:
+    from makeroom.client.spec import JobSpec
+    from makeroom.fleet import Fleet
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("words", metavar="[--] COMMAND...", nargs=-1)
+@url_option
+@json_option
+@click.option("--file", "-f", metavar="FILE", help="Enqueue a file of jobs instead; - is standard input.")
+@click.option("--wait", is_flag=True, help="Wait for the end. The exit status is 1 unless all finish.")
+@click.option("--shell", is_flag=True, help="Give the command to the shell, as one line.")
+@click.option("--memory", metavar="SIZE", help="Such as 512m or 16g.")
+@click.option("--cpus", metavar="CPUS", help="Such as 4 or 0.5.")
+@click.option("--resource", "resources", metavar="NAME=N", multiple=True, help="A counted extra: gpu=1.")
+@click.option(
+    "--label", "labels", metavar="KEY=VALUE", multiple=True, help="A label that the worker must have."
+)
+@click.option("--queue", "-q", metavar="NAME", help="Default: default.")
+@click.option("--priority", type=int, help="Higher goes first. Default: 0.")
+@click.option("--project", metavar="NAME", help="Used when no project matches the queue.")
+@click.option("--kind", metavar="NAME", help="Groups like jobs. Default: the program.")
+@click.option("--mutex", metavar="KEY", help="At most one job with this key runs at a time.")
+@click.option("--name", metavar="NAME", help="Shown in place of the command.")
+@click.option("--timeout", metavar="DURATION", help="Such as 30s or 2h. Default: none.")
+@click.option("--retries", type=int, help="How often to try again after a failure.")
+@click.option("--env", "-e", metavar="KEY=VALUE", multiple=True, help="A variable for the command.")
+@click.option("--cwd", metavar="FOLDER", help="Where it runs. Default: the worker's folder.")
+@click.option("--image", metavar="IMAGE", help="Run it in a container.")
+def command(
+    words: tuple[str, ...],
+    url: str | None,
+    as_json: bool,
+    file: str | None,
+    wait: bool,
+    shell: bool,
+    **options: Any,
+) -> None:
+    """Enqueue a command, or a file of jobs, and print each job's id."""
+    specs = _read(
+        words, file, shell, {key: value for key, value in options.items() if value not in (None, ())}
+    )
+    fleet = open_fleet(url)
+    jobs = dict(zip(fleet.submit(specs), specs, strict=True))
+    if not as_json:
+        click.echo("\n".join(jobs))
+    elif not wait:
+        print_json(
+            {"jobs": [{"id": i, "line": s.line, "description": s.description} for i, s in jobs.items()]}
+        )
+    if wait:
+        try:
+            finished = _wait_for_all(fleet, jobs, as_json) if file or as_json else _wait_for_one(fleet, *jobs)
+        except KeyboardInterrupt:
+            click.echo("\nNo longer waiting. Nothing was canceled; `makeroom cancel` does that.", err=True)
+            raise click.Abort from None
+        raise click.exceptions.Exit(0 if finished else 1)
+
+
+def _read(words: tuple[str, ...], file: str | None, shell: bool, options: dict[str, Any]) -> "list[JobSpec]":
+    from makeroom.client.job_file import read_jobs
+    from makeroom.client.spec import parse_spec
+
+    if file is not None:
+        if words or options or shell:
+            raise click.UsageError("With --file, each job's command and options go on its line in the file.")
+        return read_jobs(file)
+    if not words:
+        raise click.UsageError("Give a command, as in `makeroom submit --memory 2g -- make app`, or --file.")
+    for key, option, parse in (
+        ("resources", "--resource", parse_counts),
+        ("labels", "--label", parse_pairs),
+        ("env", "--env", parse_pairs),
+    ):
+        if key in options:
+            options[key] = parse(option, options[key])
+    return [parse_spec({"command": " ".join(words) if shell else words, **options})]
+
+
+def _wait_for_one(fleet: "Fleet", job_id: str) -> bool:
+    from makeroom.views.output import copy_output
+
+    # Standard output has only the id, for scripts.
+    copy_output(fleet.follow_logs(job_id), sys.stderr)
+    ending = fleet.explain(job_id)
+    if ending.status != "finished":
+        click.echo(plain(f"makeroom: {ending.reason}: {ending.message}", lines=True), err=True)
+    return ending.status == "finished"
+
+
+def _wait_for_all(fleet: "Fleet", jobs: "dict[str, JobSpec]", as_json: bool) -> bool:
+    from makeroom.views.parts import console
+    from makeroom.views.progress import Follower
+    from makeroom.views.summary import print_summary
+
+    summary = Follower(fleet, jobs).follow()
+    if as_json:
+        print_json(summary)
+    else:
+        print_summary(console(stderr=True), summary)
+    return summary.ok

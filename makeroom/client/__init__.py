@@ -1,0 +1,1 @@
+"""What `makeroom.Fleet` is made of. Nothing here unpickles or imports users' code."""

@@ -1,0 +1,130 @@
+"""How jobs end: waiting for that, and reading what they left behind."""
+
+import re
+import time
+import zlib
+from base64 import b64decode
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+from redis import Redis
+
+from makeroom.output import read_output
+from shared_state import keys
+from shared_state.operations import no_such_job
+
+# RQ's final statuses. Ours are "gone" for a job with no hash, and "skipped" for one whose dependency did not finish.
+ENDED = ("finished", "failed", "stopped", "canceled", "gone", "skipped")
+POLL_SECONDS = 0.1
+MAX_TRACEBACK_BYTES = 1 << 20
+_WINDOW = 500
+_MAX_MESSAGE = 1000
+_OUR_EXCEPTION = "makeroom.commands.CommandFailed: "
+
+
+def _status(stored: bytes | None) -> str:
+    return (stored or b"gone").decode(errors="replace")
+
+
+def read_statuses(redis: Redis, job_ids: Sequence[str]) -> list[str]:
+    pipeline = redis.pipeline(transaction=False)
+    for job_id in job_ids:
+        pipeline.hget(keys.job(job_id), "status")
+    return [_status(stored) for stored in pipeline.execute()]
+
+
+def dependency_ids(stored: str | bytes) -> list[str]:
+    try:
+        return msgspec.json.decode(stored, type=list[str])
+    except msgspec.DecodeError:
+        return []
+
+
+def read_traceback(redis: Redis, job_id: str) -> str:
+    """The text of the job's latest result if that is a failure. RQ's own reader would unpickle."""
+    results: Any = redis.xrevrange(keys.RQ_RESULTS + job_id, count=1)
+    packed = results[0][1].get(b"exc_string", b"") if results else b""
+    try:
+        text = zlib.decompressobj().decompress(b64decode(packed), MAX_TRACEBACK_BYTES)
+    except (ValueError, zlib.error):
+        return ""
+    return text.decode(errors="replace")
+
+
+def failure_message(redis: Redis, job_id: str, reason: str) -> str:
+    """The traceback's last exception, without what would only repeat `reason`."""
+    text = read_traceback(redis, job_id).strip()
+    # The exception follows the last frame, whose lines are indented; its own text may have several lines.
+    after_frames = re.split(r'\n  File ".*(?:\n  .*)*+', text)[-1].lstrip("\n")
+    return after_frames.removeprefix(f"{reason}: ").removeprefix(_OUR_EXCEPTION)[:_MAX_MESSAGE]
+
+
+class Watch:
+    """Follows any number of jobs to their ends, at a bounded cost for each look."""
+
+    def __init__(self, redis: Redis, job_ids: Iterable[str]) -> None:
+        self._redis = redis
+        self._watched = dict.fromkeys(job_ids)
+        self.total = len(self._watched)
+        self.ended: dict[str, str] = {}
+        # Jobs tend to end in order, so the oldest are seen each time, and the others in turn.
+        self._oldest: list[str] = []
+        self._unseen = deque(self._watched)
+        self._passed: deque[str] = deque()
+
+    @property
+    def done(self) -> bool:
+        return len(self.ended) == self.total
+
+    def look(self) -> dict[str, str]:
+        """The jobs that have ended since the last look, each with its status."""
+        news: dict[str, str] = {}
+        while self._look_at_window(news) > _WINDOW // 2:
+            pass
+        return news
+
+    def _take(self, count: int) -> list[str]:
+        if not self._unseen:
+            self._unseen, self._passed = self._passed, self._unseen
+        return [self._unseen.popleft() for _ in range(min(count, len(self._unseen)))]
+
+    def _look_at_window(self, news: dict[str, str]) -> int:
+        while len(self._oldest) < _WINDOW and (source := self._passed or self._unseen):
+            self._oldest.append(source.popleft())
+        others = self._take(_WINDOW)
+        ids, before = self._oldest + others, len(news)
+        pipeline = self._redis.pipeline(transaction=False)
+        for job_id in ids:
+            pipeline.hmget(keys.job(job_id), "status", "dependency_ids", "allow_dependency_failures")
+        for job_id, (stored, dependencies, allowed) in zip(ids, pipeline.execute(), strict=True):
+            status = _status(stored)
+            if status == "deferred" and self._is_stranded(dependencies or b"", allowed == b"1"):
+                status = "skipped"
+            if status in ENDED:
+                self.ended[job_id] = news[job_id] = status
+        self._oldest = [job_id for job_id in self._oldest if job_id not in self.ended]
+        self._passed.extend(job_id for job_id in others if job_id not in self.ended)
+        return len(news) - before
+
+    def _is_stranded(self, dependencies: bytes, allows_failures: bool) -> bool:
+        harmless = (None, "finished", "failed") if allows_failures else (None, "finished")
+        return any(self.ended.get(job_id) not in harmless for job_id in dependency_ids(dependencies))
+
+
+def stream_output(redis: Redis, job_id: str, follow: bool) -> Iterator[bytes]:
+    offset = 0
+    while True:
+        # The status is read first: a job's last bytes are stored before it ends.
+        [status] = read_statuses(redis, [job_id])
+        for piece in read_output(redis, job_id, offset):
+            if piece.offset > offset:
+                yield f"\n[makeroom: {piece.offset - offset:,} bytes are left out here]\n".encode()
+            yield piece.data
+            offset = piece.end
+        if status == "gone" and not offset:
+            raise no_such_job(job_id)
+        if status in ENDED or not follow:
+            return
+        time.sleep(POLL_SECONDS)

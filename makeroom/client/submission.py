@@ -1,0 +1,112 @@
+"""Enqueue any number of jobs, all or none."""
+
+import pickle
+import uuid
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from redis import Redis, RedisError
+from rq import Queue, Retry
+from rq.job import Job, JobStatus
+from rq.utils import now
+
+from makeroom.client.spec import JobSpec
+from makeroom.output import KEEP_SECONDS
+from shared_state import keys
+from shared_state.request import META_KEY
+
+BATCH = 1000
+NO_TIMEOUT = -1
+
+
+class Submission:
+    """Jobs are stored first, where no worker looks, and then listed in one transaction.
+
+    So an interrupted submission runs nothing, and a batch that is sent again after a lost reply
+    cannot reset a job that has started.
+    """
+
+    def __init__(self, redis: Redis, specs: Sequence[JobSpec]) -> None:
+        self._redis = redis
+        self._jobs = [(str(uuid.uuid4()), spec) for spec in specs]
+        self._ids_by_name = {spec.name: job_id for job_id, spec in self._jobs if spec.name}
+        self._templates: dict[tuple[str, int | None, int], dict[str, Any]] = {}
+        self._touched = 0
+
+    def enqueue(self) -> list[str]:
+        try:
+            self._store()
+        except BaseException:
+            with suppress(RedisError):
+                self._discard()
+            raise
+        self._publish()
+        return [job_id for job_id, _ in self._jobs]
+
+    def _rq_job(self, job_id: str, spec: JobSpec) -> Job:
+        job = Job.create(
+            spec.runner,
+            connection=self._redis,
+            id=job_id,
+            origin=spec.queue,
+            timeout=spec.timeout or NO_TIMEOUT,
+            result_ttl=KEEP_SECONDS,
+            failure_ttl=KEEP_SECONDS,
+            retry=Retry(spec.retries) if spec.retries else None,
+            depends_on=[self._ids_by_name[name] for name in spec.after] or None,
+            status=JobStatus.DEFERRED if spec.after else JobStatus.QUEUED,
+        )
+        job.enqueued_at = None if spec.after else now()
+        return job
+
+    def _template(self, job_id: str, spec: JobSpec) -> dict[str, Any]:
+        """The fields that like jobs share. Building an RQ job for each would double the time."""
+        like = (spec.queue, spec.timeout, spec.retries)
+        if like not in self._templates:
+            self._templates[like] = self._rq_job(job_id, spec).to_dict()
+        return self._templates[like]
+
+    def _store(self) -> None:
+        pipeline = self._redis.pipeline(transaction=False)
+        for job_id, spec in self._jobs:
+            self._touched += 1
+            if spec.after:
+                job = self._rq_job(job_id, spec)
+                job.register_dependency(pipeline)
+                fields = job.to_dict()
+            else:
+                fields = self._template(job_id, spec).copy()
+            fields["data"] = zlib.compress(pickle.dumps((spec.runner, None, (), spec.arguments)))
+            fields["meta"] = pickle.dumps({META_KEY: spec.request})
+            fields["description"] = spec.description
+            fields[keys.JOB_FUNCTION] = spec.function
+            if "image" in spec.arguments:
+                fields[keys.JOB_IMAGE] = 1
+            pipeline.hset(Job.key_for(job_id), mapping=fields)
+            if len(pipeline) >= BATCH:
+                pipeline.execute()
+        pipeline.execute()
+
+    def _discard(self) -> None:
+        pipeline = self._redis.pipeline(transaction=False)
+        for job_id, spec in self._jobs[: self._touched]:
+            pipeline.delete(Job.key_for(job_id), Job.dependents_key_for(job_id))
+            if spec.after:
+                pipeline.delete(Job(job_id, self._redis).dependencies_key)
+                Queue(spec.queue, self._redis).deferred_job_registry.remove(job_id, pipeline)
+        pipeline.execute()
+
+    def _publish(self) -> None:
+        ready: dict[str, list[str]] = defaultdict(list)
+        for job_id, spec in self._jobs:
+            ready[spec.queue].extend(() if spec.after else (job_id,))
+        transaction = self._redis.pipeline()
+        for name, ids in ready.items():
+            queue = Queue(name, self._redis)
+            transaction.sadd(queue.redis_queues_keys, queue.key)
+            if ids:
+                transaction.rpush(queue.key, *ids)
+        transaction.execute()
