@@ -1,0 +1,129 @@
+"""What must hold of the fleet's state at every instant."""
+
+from collections import Counter
+
+import msgspec
+
+from shared_state import keys
+from shared_state.stored import read_profile, read_terms, read_worker
+
+# One script, so that a running fleet is seen at one instant.
+_DUMP = """
+local dump = {}
+for _, key in ipairs(redis.call('KEYS', ARGV[1] .. '*')) do
+  local kind = redis.call('TYPE', key).ok
+  local value = kind == 'hash' and redis.call('HGETALL', key) or kind == 'zset' and redis.call('ZRANGE', key, 0, -1)
+    or kind == 'set' and redis.call('SMEMBERS', key) or kind == 'string' and { redis.call('GET', key) } or {}
+  dump[#dump + 1] = { key, kind, value }
+end
+return dump
+"""
+
+
+def _text(value):
+    return value.decode(errors="surrogateescape")
+
+
+def dump(redis):
+    state = {}
+    for key, kind, value in redis.eval(_DUMP, 0, keys.PREFIX):
+        is_hash = kind == b"hash"
+        state[_text(key)] = (
+            dict(zip(map(_text, value[::2]), value[1::2], strict=True)) if is_hash else [*map(_text, value)]
+        )
+    return state
+
+
+def _under(state, prefix):
+    return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+
+
+def _check_ledgers(state, workers):
+    attempts, running, mutexes = {}, Counter(), {}
+    for name, (profile, worker) in workers.items():
+        used, by_project = Counter(), Counter()
+        for reservation in worker.ledger:
+            terms, count = read_terms(reservation.terms), len(reservation.jobs)
+            assert count, "an empty reservation"
+            size = {
+                "memory": terms.size.memory,
+                "cpus": terms.size.cpus,
+                "jobs": 1,
+                **dict(terms.size.resources),
+            }
+            used.update({what: amount * count for what, amount in size.items()})
+            by_project[terms.project] += count
+            for job in reservation.jobs:
+                assert job not in attempts, f"{job} has two live attempts"
+                attempts[job] = name.encode()
+            for job, mutex in reservation.mutexes.items():
+                assert mutex not in mutexes, f"mutex {mutex} is held twice"
+                mutexes[mutex] = job.encode()
+        budget = {
+            "memory": profile.budget.memory,
+            "cpus": profile.budget.cpus,
+            **dict(profile.budget.resources),
+        }
+        budget["jobs"] = profile.max_running or used["jobs"]
+        assert all(amount <= budget.get(what, 0) for what, amount in used.items()), (
+            f"{name} is over its budget"
+        )
+        running += by_project
+    del running[""]
+    assert state.get(keys.ATTEMPTS, {}) == attempts
+    assert {project: int(count) for project, count in state.get(keys.RUNNING, {}).items()} == running
+    assert state.get(keys.MUTEX_HOLDERS, {}) == mutexes
+    assert not mutexes.keys() & state.get(keys.MUTEX_FIRSTS, {}).keys()
+    assert state.get(keys.PARKED, {}).keys() <= attempts.keys()
+
+
+def _check_holds(state, workers, indexed):
+    held = {}
+    for name, (_, worker) in workers.items():
+        if worker.hold:
+            held.setdefault(worker.hold.job, set()).add(name)
+            assert not (worker.lost or worker.drained or worker.stopping)
+    assert {
+        job: set(msgspec.msgpack.decode(names)) for job, names in state.get(keys.HOLDS, {}).items()
+    } == held
+    assert set(state.get(keys.HELD, [])) == set().union(*held.values())
+    waiting = indexed | _under(state, keys.CLASS).keys()
+    assert held.keys() <= waiting, "a hold has outlived its job"
+    assert state.get(keys.COOLDOWNS, {}).keys() <= waiting, "a cooldown has outlived its job"
+
+
+def _check_index(state):
+    totals, class_of = Counter(), {}
+    all_entries = _under(state, keys.ENTRIES)
+    assert all_entries.keys() == _under(state, keys.ORDER).keys()
+    for queue, entries in all_entries.items():
+        assert entries.keys() == set(state[keys.ORDER + queue])
+        # An entry starts with its class, as a short packed string.
+        classes = {job: entry[1 : 1 + entry[0] - 0xA0].decode() for job, entry in entries.items()}
+        assert set(state.get(keys.UNSORTED + queue, [])) == {job for job, name in classes.items() if not name}
+        totals.update(filter(None, classes.values()))
+        class_of |= {(job, name): queue for job, name in classes.items()}
+    assert {name: int(facts["total"]) for name, facts in _under(state, keys.CLASS).items()} == totals
+    assert int(state.get(keys.CLASS_COUNT, [0])[0]) == len(totals)
+    offerable = {(job, name) for name, jobs in _under(state, keys.WAITING).items() for job in jobs}
+    assert offerable <= class_of.keys()
+    lines = [member for members in _under(state, keys.MUTEX_LINE).values() for member in members]
+    for job, name in class_of.keys() - offerable:
+        is_accounted_for = (
+            not name or job in state.get(keys.ATTEMPTS, {}) or any(m.endswith(job) for m in lines)
+        )
+        assert is_accounted_for, f"{job} waits where no offer can reach it"
+    for mutex in _under(state, keys.MUTEX_LINE):
+        assert mutex in state.get(keys.MUTEX_HOLDERS, {}) or mutex in state.get(keys.MUTEX_FIRSTS, {})
+    return {job for job, _ in class_of}
+
+
+def check_invariants(redis):
+    state = dump(redis)
+    workers = {
+        name: (read_profile(fields["profile"]), read_worker(fields["state"]))
+        for name, fields in _under(state, keys.WORKER).items()
+    }
+    assert workers.keys() == set(state.get(keys.WORKERS, []))
+    _check_ledgers(state, workers)
+    _check_holds(state, workers, _check_index(state))

@@ -1,0 +1,73 @@
+"""What the tests' jobs run. Only stock RQ is imported here."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from rq import get_current_job
+
+
+def nothing():
+    pass
+
+
+def echo(value):
+    return value
+
+
+def pid():
+    return os.getpid()
+
+
+def fail(message="boom"):
+    raise ValueError(message)
+
+
+def sleep(seconds):
+    time.sleep(seconds)
+
+
+def record(path, line="ran"):
+    with open(path, "a") as file:
+        file.write(f"{line}\n")
+
+
+def lines(path):
+    return Path(path).read_text().splitlines() if os.path.exists(path) else []
+
+
+def gated(gate, log=None):
+    """Runs until the file `gate` exists, having added its process id to `log`."""
+    if log:
+        record(log, os.getpid())
+    while not os.path.exists(gate):
+        time.sleep(0.01)
+    return get_current_job().worker_name
+
+
+def fail_at_first(log, times=1):
+    record(log)
+    if len(lines(log)) <= times:
+        raise ValueError("not yet")
+    return len(lines(log))
+
+
+def die(log=None):
+    if log:
+        record(log)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def leave_a_daemon(log, gate=None):
+    code = "import os, sys, time\nif os.fork(): sys.exit()\nprint(os.getpid(), flush=True)\ntime.sleep(300)"
+    child = subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, start_new_session=True)
+    record(log, int(child.stdout.readline()))
+    if gate:
+        gated(gate)
+
+
+def record_failure(job, connection, kind, error, traceback):
+    record(job.meta["failure_log"], f"{kind.__name__}: {error}")
