@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import cached_property
+from itertools import chain
 
 from replica.planner.draft import Draft
 from replica.planner.estimator import NEVER
@@ -23,14 +24,16 @@ class Caps:
         return {owner: settings.max_held_workers or max(1, size // part) for owner, size in sizes.items()}
 
     def free(self) -> Counter[str | None]:
-        free, rooms = Counter(self.limits), self.draft.snapshot.rooms
-        for names in (*self.draft.held.values(), self.claimed):
-            for name in names:
-                free[rooms[name].owner] -= 1
+        """How many more workers of each replica may be held; negative when too many are."""
+        rooms, free = self.draft.snapshot.rooms, Counter(self.limits)
+        free.subtract(Counter([rooms[name].owner for name in chain(*self.draft.held.values(), self.claimed)]))
         return free
 
+    def open_owners(self) -> set[str | None]:
+        return set(+self.free())
+
     def peers(self, *owners: str | None) -> tuple[str, ...]:
-        return tuple(name for name, room in self.draft.snapshot.rooms.items() if room.owner in owners)
+        return tuple([name for name, room in self.draft.snapshot.rooms.items() if room.owner in owners])
 
 
 def hold_length(draft: Draft, job: str) -> int:

@@ -29,8 +29,10 @@ class Draft:
         self.granted: dict[Backlog, int] = {}  # under `max_running`: how many of its jobs have a slot
         self.kept_slots: dict[Backlog, int] = {}
         self.placed: dict[Backlog, int] = {}
-        self.held = snapshot.held  # replaced, never changed in place
+        # These two are the snapshot's until they are replaced; they never change in place.
+        self.held, self.cooldowns = snapshot.held, snapshot.cooldowns
         self._holds: dict[str, Hold | None] = {}
+        self._listed: list[tuple[Hold, Room]] | None = None
         self._ledgers: dict[Room, Ledger] = {}
         self._passages: dict[Room, Passage] = {}
 
@@ -43,7 +45,7 @@ class Draft:
         heads = backlog.waiting.heads
         head = heads[min(index, len(heads) - 1)]
         at_once = backlog.terms.tier < Tier.NEW or self.settings.policy == "fifo"
-        cooldown = self.snapshot.cooldowns.get(backlog.id if backlog.gang else head.job)
+        cooldown = self.cooldowns.get(backlog.id if backlog.gang else head.job)
         return max(0 if at_once else head.since + self.settings.delay, cooldown.until if cooldown else 0)
 
     def slots(self, backlog: Backlog) -> int:
@@ -100,8 +102,10 @@ class Draft:
 
     def holds(self) -> list[tuple[Hold, Room]]:
         """Each hold once, with the first of its workers."""
-        rooms = [self.snapshot.rooms[min(workers)] for workers in self.held.values()]
-        return [(hold, room) for room in rooms if (hold := self.hold_on(room))]
+        if self._listed is None:
+            rooms = [self.snapshot.rooms[min(workers)] for workers in self.held.values()]
+            self._listed = [(hold, room) for room in rooms if (hold := self.hold_on(room))]
+        return self._listed
 
     def overrules(self, room: Room, terms: Terms, hold: Hold) -> bool:
         """Whether the hold yields to such a job."""
@@ -125,10 +129,13 @@ class Draft:
                 decision.deadline,
             )
             self._passages.pop(self.snapshot.rooms[worker], None)
+        self.wake_at(decision.deadline)
 
     def end_hold(self, decision: ReleaseHold | ExpireHold) -> None:
         self.decisions.append(decision)
         self._free(decision.job)
+        if isinstance(decision, ExpireHold):
+            self.cooldowns = self.cooldowns | {decision.job: decision.cooldown}
         self.wake_at(self.now)  # others may be waiting for its place under the cap
 
     def release(self, job: str, reason: str) -> None:
@@ -138,7 +145,7 @@ class Draft:
         self._holds[room.name] = replace(hold, offered=True, count=0)
 
     def _free(self, job: str) -> None:
-        self.held = self.held.copy()
+        self.held, self._listed = self.held.copy(), None
         for worker in self.held.pop(job, ()):
             self._holds[worker] = None
             self.changed_workers.add(worker)

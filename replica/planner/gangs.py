@@ -133,4 +133,3 @@ def _hold(draft: Draft, caps: Caps, gang: Backlog) -> None:
             gang.id, gang.id, gang.terms, members, gang.order(0), planned, deadline, cap, peers, reason="gang"
         )
     )
-    draft.wake_at(deadline)

@@ -49,7 +49,7 @@ def profile(memory, cpus=64, queues=("default",), resources=(), labels=(), **mor
 
 
 class Scenario:
-    """A class and its first job share a name; its next jobs are `name-2`, `name-3` and so on."""
+    """The class `name` has the id `#name`, and the jobs `name`, `name-2`, `name-3` and so on."""
 
     def __init__(self, settings="", replica=None, replicas=("one",)):
         self.snapshot = Snapshot(replica)
@@ -82,23 +82,27 @@ class Scenario:
         first = at(-waited) * 1000 + next(self._serial)
         jobs = [name, *(f"{name}-{n}" for n in range(2, min(count, 12) + 1))]
         heads = [Head(job, first + round(n * every * 1e6)) for n, job in enumerate(jobs)]
-        self.snapshot.set_waiting(Waiting(name, job_class, count, heads, total or count))
+        self.snapshot.set_waiting(Waiting(f"#{name}", job_class, count, heads, total or count))
         if takes is not None:
-            terms = self.snapshot.terms(name)
+            terms = self.snapshot.terms(f"#{name}")
             self.snapshot.set_history(terms.project, terms.kind, [Sample(round(takes * 1000))] * 100)
         return self
 
     def gang(self, name, count, memory, **facts):
         return self.waiting(name, memory, count, gang=name, **facts)
 
+    def gone(self, name):
+        self.snapshot.drop_waiting(f"#{name}")
+        return self
+
     def running(self, worker, memory, count=1, ends_in=None, ran=100, queued=None, **facts):
         """Jobs that started `ran` ago, having been queued `queued` ago."""
         name = f"running-{next(self._serial)}"
         self.waiting(name, memory, takes=None if ends_in is None else ran + ends_in, **facts)
-        terms = self.snapshot.terms(name)
-        self.snapshot.drop_waiting(name)
+        terms = self.snapshot.terms(f"#{name}")
+        self.gone(name)
         jobs = [f"{name}-{n}" for n in range(count)]
-        reservation = Reservation(name, terms, jobs, at(-ran), True, at(-(queued or ran)) * 1000)
+        reservation = Reservation(f"#{name}", terms, jobs, at(-ran), True, at(-(queued or ran)) * 1000)
         state = self.snapshot.workers[worker]
         free = state.free_memory - terms.size.memory * count
         self.change(worker, reservations=[*state.reservations, reservation], free_memory=free)
@@ -113,16 +117,22 @@ class Scenario:
         )
 
     def held(self, worker, name, since=5, starts_in=None, expires_in=300, count=1, job=None, offered=False):
-        order = self.snapshot.waiting[name].heads[0].order
-        planned = None if starts_in is None else at(starts_in)
-        terms = self.snapshot.terms(name)
+        waiting = self.snapshot.waiting[f"#{name}"]
         hold = records.Hold(
-            job or name, name, terms, count, order, at(-since), planned, at(expires_in), offered
+            job=job or (waiting.id if waiting.job_class.gang else name),
+            class_id=waiting.id,
+            terms=self.snapshot.terms(waiting.id),
+            count=count,
+            order=waiting.heads[0].order,
+            since=at(-since),
+            planned_start=None if starts_in is None else at(starts_in),
+            deadline=at(expires_in),
+            offered=offered,
         )
         return self.change(worker, hold=hold)
 
     def cooling(self, name, ends_in, **expiries):
-        self.snapshot.set_cooldowns([Cooldown(name, name, at(ends_in), **expiries)])
+        self.snapshot.set_cooldowns([Cooldown(name, f"#{name}", at(ends_in), **expiries)])
         return self
 
     def later(self, seconds):
@@ -139,12 +149,12 @@ class Scenario:
         return only
 
     def plan(self):
-        return [self._brief(decision) for decision in self.full_plan().decisions]
+        briefs = [self._brief(decision) for decision in self.full_plan().decisions]
+        return [(verb, name.removeprefix("#"), *rest) for verb, name, *rest in briefs]
 
     def why(self, name, position=0):
-        return explain_waiting(
-            self.snapshot, name, self.snapshot.waiting[name].heads[position], position, self.now
-        )
+        head = self.snapshot.waiting[f"#{name}"].heads[position]
+        return explain_waiting(self.snapshot, f"#{name}", head, position, self.now)
 
     def _brief(self, decision):
         match decision:

@@ -1,0 +1,151 @@
+import pytest
+
+from shared_state.records import Tier
+from tests.planner.scenario import Hold, Place, Release, Scenario, at
+
+
+def two_workers(a_ends_in, b_ends_in, settings=""):
+    """Both run a job that has passed any job queued more than a second ago."""
+    fleet = Scenario(settings).worker("a", "20g").worker("b", "20g")
+    return fleet.running("a", "8g", ends_in=a_ends_in, ran=1).running("b", "8g", ends_in=b_ends_in, ran=1)
+
+
+def test_short_job_may_pass_through_a_held_worker():
+    fleet = Scenario().worker("a", "20g").running("a", "8g", ends_in=60)
+    fleet.waiting("link", "16g", waited=10).waiting("lint", "8g", takes=5).waiting("test", "8g", takes=90)
+
+    assert fleet.plan() == [Hold("link", "a"), Place("lint", "a")]
+    assert fleet.full_plan().decisions[1].seen_hold == "link"
+
+
+def test_long_jobs_may_run_beside_the_hold():
+    fleet = Scenario().worker("a", "20g").running("a", "8g", ends_in=60)
+    fleet.waiting("link", "16g", waited=10).waiting("serve", "1g", count=9)
+
+    assert fleet.plan() == [Hold("link", "a"), Place("serve", "a", 4)]
+
+
+def test_a_job_that_stays_past_the_planned_start_uses_up_the_room_beside_the_hold():
+    fleet = Scenario().worker("a", "20g").running("a", "8g", ends_in=60).running("a", "3g", ends_in=900)
+    fleet.waiting("link", "16g", waited=10).waiting("serve", "1g", count=9)
+
+    assert fleet.plan() == [Hold("link", "a"), Place("serve", "a", 1)]
+
+
+def test_a_job_that_nothing_passes_gets_no_hold():
+    fleet = Scenario().worker("a", "20g").running("a", "8g", ends_in=60).waiting("link", "16g", waited=10)
+
+    assert fleet.plan() == []
+
+
+def test_a_job_gets_no_hold_before_hold_after():
+    fleet = two_workers(60, 90, 'hold.after = "5s"').waiting("link", "16g", waited=3)
+
+    assert fleet.full_plan()[:2] == ([], at(2))
+
+
+def test_the_worker_that_fits_soonest_is_held_however_many_jobs_it_runs():
+    fleet = Scenario().worker("a", "20g").worker("b", "20g").running("a", "8g", ends_in=60, ran=1)
+    fleet.running("b", "4g", count=5, ends_in=20).waiting("link", "16g", waited=10)
+
+    hold = fleet.decision()
+    assert (hold.workers, hold.planned_start, hold.deadline) == ((("b", 1),), at(20), at(320))
+
+
+def test_without_history_a_timeout_is_the_bound():
+    fleet = Scenario().worker("a", "20g").running("a", "8g", ran=30, timeout=90_000)
+    fleet.waiting("link", "16g", waited=10).waiting("lint", "5g", timeout=60_000)
+    fleet.waiting("test", "5g", timeout=61_000)
+
+    assert fleet.plan() == [Hold("link", "a"), Place("lint", "a")]
+
+
+def test_without_any_estimate_the_worker_with_fewest_jobs_is_held_and_nothing_is_short():
+    fleet = Scenario().worker("a", "20g").worker("b", "20g").running("a", "6g", count=3, ran=1)
+    fleet.running("b", "12g").waiting("link", "16g", waited=10).waiting("lint", "8g", takes=1)
+
+    hold = fleet.decision()
+    assert (hold.workers, hold.planned_start, hold.deadline) == ((("b", 1),), None, at(300))
+
+
+@pytest.mark.parametrize(
+    ("worker", "large", "small"),
+    [
+        ({"cpus": 8}, {"cpus": 8}, {"cpus": 1}),
+        ({"resources": {"gpu": 4}}, *({"resources": {"gpu": n}} for n in (4, 1))),
+    ],
+)
+def test_room_is_made_for_cpus_and_named_resources_too(worker, large, small):
+    fleet = Scenario().worker("a", "20g", **worker).running("a", "1g", ends_in=60, **small)
+    fleet.waiting("train", "1g", waited=10, **large).waiting("other", "1g", **small)
+
+    assert fleet.plan() == [Hold("train", "a")]
+
+
+def test_each_job_of_a_class_has_its_own_hold_up_to_half_of_the_workers():
+    fleet = two_workers(40, 30).worker("c", "20g").worker("d", "20g")
+    fleet.running("c", "8g", ends_in=20).running("d", "8g", ends_in=10).waiting("link", "16g", 5, waited=10)
+
+    assert fleet.plan() == [Hold("link", "d"), Hold("link-2", "c")]
+
+
+@pytest.mark.parametrize(("other_ends_in", "plan"), [(10, [Hold("link", "b")]), (55, [])])
+def test_a_hold_moves_only_to_a_worker_that_is_clearly_sooner(other_ends_in, plan):
+    fleet = two_workers(60, other_ends_in).waiting("link", "16g", waited=10)
+
+    assert fleet.held("a", "link", starts_in=60, expires_in=360).plan() == plan
+
+
+def test_moving_never_extends_a_hold_and_stops_in_its_second_half():
+    fleet = two_workers(600, 10).waiting("link", "16g", waited=900)
+
+    move = fleet.held("a", "link", starts_in=-100, expires_in=200).decision()
+    assert (move.moves_from, move.deadline) == ("a", at(200))
+    assert fleet.held("a", "link", starts_in=-160, expires_in=140).plan() == []
+
+
+def test_short_jobs_stop_passing_once_the_planned_start_has_gone_by():
+    fleet = Scenario().worker("a", "20g").running("a", "8g", ends_in=600).waiting("link", "16g", waited=90)
+
+    assert fleet.held("a", "link", starts_in=-1).waiting("lint", "8g", takes=1).plan() == []
+
+
+def test_jobs_let_in_beside_the_hold_count_even_when_they_seem_about_to_end():
+    fleet = Scenario().worker("a", "20g").running("a", "8g", ends_in=600).running("a", "4g", ends_in=1, ran=2)
+    fleet.waiting("link", "16g", waited=90).held("a", "link", since=80, starts_in=-1)
+
+    assert fleet.waiting("lint", "4g").plan() == []
+
+
+def test_after_an_expiry_on_a_busy_worker_the_next_hold_lasts_twice_as_long():
+    fleet = two_workers(60, 90).waiting("link", "16g", waited=900).cooling("link", -1, busy_expiries=2)
+
+    assert fleet.decision().deadline == at(60 + 4 * 300)
+
+
+@pytest.mark.parametrize("higher", [{"priority": 1}, {"queue": "high"}, {"tier": Tier.REPLACING}])
+def test_a_hold_yields_to_higher_rank(higher):
+    fleet = Scenario().worker("a", "20g", queues=["high", "default"]).waiting("link", "16g", waited=10)
+
+    assert fleet.held("a", "link").waiting("first", "8g", **higher).plan() == [Place("first", "a")]
+
+
+def test_a_job_of_higher_priority_takes_over_a_hold_when_the_cap_is_full():
+    fleet = two_workers(60, 10).waiting("link", "16g", waited=900).held("a", "link", expires_in=9)
+    fleet.waiting("release", "16g", waited=5, priority=1)
+
+    assert fleet.plan() == [Release("link", "outranked"), Hold("release", "b")]
+
+
+@pytest.mark.parametrize(("waited", "gives_way"), [(20, True), (400, False)])
+def test_a_much_smaller_job_gives_up_its_hold_but_not_for_ever(waited, gives_way):
+    fleet = Scenario().worker("a", "20g").running("a", "9g", count=2, ends_in=30, ran=1)
+    fleet.waiting("test", "4g", waited=waited).held("a", "test").waiting("link", "16g", waited=10)
+
+    assert fleet.plan() == ([Release("test", "outranked"), Hold("link", "a")] if gives_way else [])
+
+
+def test_equal_jobs_in_a_backlog_need_no_holds():
+    fleet = Scenario().worker("a", "4g").running("a", "1g", count=4, ran=1, queued=50)
+
+    assert fleet.waiting("x", "1g", count=99, waited=60).waiting("y", "1g", count=99, waited=55).plan() == []
