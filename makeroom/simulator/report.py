@@ -13,40 +13,66 @@ from shared_state.records import Profile
 from shared_state.units import MIB
 
 
-class SizeReport(Struct):
-    memory: int
-    cpus: float
+class Waits(Struct):
     jobs: int
     mean_wait: float
     p99_wait: float
 
 
+class SizeWaits(Waits):
+    memory: int
+    cpus: float
+
+
 class Report(Struct):
     makespan: float
     memory_use: float  # the part of the fleet's memory that was reserved, over the makespan
-    mean_wait: float
-    sizes: list[SizeReport]  # largest first
+    large: Waits
+    others: Waits
+    sizes: list[SizeWaits]  # largest first
+
+
+def format_seconds(seconds: float) -> str:
+    """Precise enough to compare policies by."""
+    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 10 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds:.{1 if seconds < 10 else 0}f} s"
 
 
 def memory_of(job: TraceJob) -> int:
     return job.job_class.request.memory or 0
 
 
+def large_from(jobs: Sequence[TraceJob]) -> int:
+    """The least memory of the large jobs: those that need more than half of what the largest needs."""
+    sizes = sorted({memory_of(job) for job in jobs})
+    return next(size for size in sizes if size > sizes[-1] // 2)
+
+
 def summarize(jobs: Sequence[TraceJob], workers: Sequence[Profile], outcome: Outcome) -> Report:
-    waits: dict[tuple[int, int], list[int]] = defaultdict(list)
-    reserved = 0
+    by_size: dict[tuple[int, int], list[int]] = defaultdict(list)
+    by_largeness: dict[bool, list[int]] = defaultdict(list)
+    least_large, reserved = large_from(jobs), 0
     for job, run in zip(jobs, outcome.runs, strict=True):
-        waits[memory_of(job), job.job_class.request.cpus or 0].append(run.start - job.submit)
+        by_size[memory_of(job), job.job_class.request.cpus or 0].append(run.start - job.submit)
+        by_largeness[memory_of(job) >= least_large].append(run.start - job.submit)
         reserved += memory_of(job) * (run.end - run.start)
     makespan = max(run.end for run in outcome.runs) - min(job.submit for job in jobs)
     capacity = sum(worker.budget.memory for worker in workers) * makespan
-    sizes = [
-        SizeReport(memory * MIB, cpus / 100, len(each), round(fmean(each)) / 1000, _p99(each) / 1000)
-        for (memory, cpus), each in sorted(waits.items(), reverse=True)
-    ]
-    mean_wait = round(sum(map(sum, waits.values())) / len(jobs)) / 1000
-    return Report(makespan / 1000, round(reserved / max(1, capacity), 4), mean_wait, sizes)
+    return Report(
+        makespan=makespan / 1000,
+        memory_use=round(reserved / max(1, capacity), 4),
+        large=Waits(*_figures(by_largeness[True])),
+        others=Waits(*_figures(by_largeness[False])),
+        sizes=[
+            SizeWaits(*_figures(waits), memory * MIB, cpus / 100)
+            for (memory, cpus), waits in sorted(by_size.items(), reverse=True)
+        ],
+    )
 
 
-def _p99(waits: list[int]) -> int:
-    return sorted(waits)[math.ceil(len(waits) * 0.99) - 1]
+def _figures(waits: list[int]) -> tuple[int, float, float]:
+    if not waits:
+        return 0, 0, 0
+    return len(waits), round(fmean(waits)) / 1000, sorted(waits)[math.ceil(len(waits) * 0.99) - 1] / 1000
