@@ -1,6 +1,7 @@
 """A pass in progress: the decisions so far, and the fleet as they will leave it."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -83,13 +84,22 @@ class Draft:
     def room_for(self, backlog: Backlog, enough: int, rooms: Iterable[Room] | None = None) -> int:
         """How many jobs of the class could start now, counting no further than `enough`."""
         count = 0
-        for room in self.snapshot.tightest_first(backlog.memory) if rooms is None else rooms:
+        for room in self._not_full if rooms is None else rooms:
+            if room.ledger.memory < backlog.memory and rooms is None:
+                break
             if room.ledger.cpus >= backlog.cpus:
                 self.effort += 1
                 count += self.takes(room, backlog)
                 if count >= enough:
                     return enough
         return count
+
+    @cached_property
+    def _not_full(self) -> list[Room]:
+        self.effort += len(self.snapshot.rooms) // 64
+        return [
+            room for room in self.snapshot.emptiest_first() if room.ledger.cpus > 0 and room.ledger.slots > 0
+        ]
 
     # Holds
 

@@ -7,8 +7,6 @@ from replica.planner.ledger import UNLIMITED
 from shared_state.records import Sample, Terms
 
 NEVER = UNLIMITED
-# Room clears when the last of several jobs ends, so each is taken to be somewhat slower than the median.
-EXPECTED_QUANTILE = 0.6
 LIKELY_QUANTILE = 0.95
 # A job that has outlived all its history is expected to run this much longer again.
 OVERRUN = 0.5
@@ -28,21 +26,24 @@ class Estimator:
 
     def _run_times(self, terms: Terms) -> list[int]:
         key = (terms.project, terms.kind)
-        if key not in self._sorted:
-            if key not in self._samples:
-                return []
-            self._sorted[key] = sorted([each.run_time for each in self._samples[key] if not each.oom_killed])
-        return self._sorted[key]
+        times = self._sorted.get(key)
+        if times is None:
+            times = sorted([each.run_time for each in self._samples.get(key, ()) if not each.oom_killed])
+            if times:
+                self._sorted[key] = times
+        return times
 
-    def expected(self, terms: Terms, elapsed: int) -> int:
+    def expected(self, terms: Terms, elapsed: int, quantile: float = 0.5) -> int:
         """The whole run time of a job that has run for `elapsed`, or NEVER."""
         times = self._run_times(terms)
         shorter = bisect_right(times, elapsed)
-        if shorter < len(times):
-            run_time = times[shorter + int((len(times) - shorter) * EXPECTED_QUANTILE)]
+        if longer := len(times) - shorter:
+            run_time = times[shorter + int(longer * quantile)]
         else:
-            run_time = int(elapsed * (1 + OVERRUN)) if times else NEVER
-        return max(elapsed + 1, min(run_time, terms.timeout or NEVER))
+            run_time = elapsed + int(elapsed * OVERRUN) + 1 if times else NEVER
+        if terms.timeout and run_time > terms.timeout:
+            return max(terms.timeout, elapsed + 1)
+        return run_time
 
     def at_most(self, terms: Terms) -> int:
         """A run time that a new job will very likely stay within, or NEVER."""

@@ -1,47 +1,64 @@
 """When a worker is expected to have room, and what may run on it meanwhile."""
 
-from collections.abc import Iterator
-
 from replica.planner.estimator import NEVER, Estimator
 from replica.planner.ledger import UNLIMITED, Ledger
 from replica.planner.views import Room
 from shared_state.config import HoldSettings
-from shared_state.records import Hold, Terms, Tier
+from shared_state.records import Hold, Reservation, Terms, Tier
 
 # How long a passage serves a worker on which nothing changes.
 PASSAGE_LIFE = 1000
+# The last of n like jobs ends at about this quantile of one, so waiting for several takes longer than for one.
+LAST_OF_SEVERAL = [0.5 ** (1 / n) for n in range(1, 5)]
+EARLY = 0.3
 
 
-def clearing(estimator: Estimator, room: Room, terms: Terms, now: int) -> Iterator[tuple[int, Ledger]]:
-    """The worker's ledger now and after each of its jobs has ended, with the time; it changes in place."""
-    ledger = room.ledger.copy()
-    yield now, ledger
-    # Among jobs that may never end, those of the same project free its share as well.
-    endings = sorted(
-        (
-            min(NEVER, each.since + estimator.expected(each.terms, now - each.since)),
-            each.terms.project != terms.project,
-            index,
-            each,
+class Clearing:
+    """A worker's jobs ending in the expected order, if nothing else starts there."""
+
+    def __init__(self, estimator: Estimator, room: Room, terms: Terms, now: int) -> None:
+        self.estimator, self.terms, self.now = estimator, terms, now
+        self.ledger = room.ledger.copy()
+        self.ended: list[Reservation] = []  # once for each job
+        self._excess = room.worker.excess_memory
+        # Among jobs that may never end, those of the same project go first: they free its share as well.
+        order = sorted(
+            room.worker.reservations,
+            key=lambda each: (self._end(each, 0.5), each.terms.project != terms.project),
         )
-        for index, each in enumerate(room.worker.reservations)
-    )
-    for end, _, _, reservation in endings:
-        for _ in reservation.jobs:
-            ledger.debit(reservation.terms, -1)
-            yield end, ledger
-    if endings and (excess := room.worker.excess_memory):
-        ledger.memory += excess
-        ledger.live += excess
-        yield endings[-1][0], ledger
+        self._left = [each for each in reversed(order) for _ in each.jobs]
+
+    def advance(self, count: int) -> bool:
+        """End jobs until `count` such jobs fit; false if they do not even then."""
+        ledger, memory = self.ledger, self.terms.size.memory * count
+        while ledger.memory < memory or ledger.admits(self.terms) < count:
+            if not self._left:
+                return False
+            self.ended.append(self._left.pop())
+            ledger.debit(self.ended[-1].terms, -1)
+            if not self._left:
+                ledger.memory += self._excess
+                ledger.live += self._excess
+        return True
+
+    def expected(self) -> int:
+        """When those jobs will all have ended, or NEVER."""
+        last = zip(reversed(self.ended), LAST_OF_SEVERAL, strict=False)
+        return max([self._end(each, quantile) for each, quantile in last], default=self.now)
+
+    def earliest(self) -> int:
+        """A time before which they are unlikely to have ended, or NEVER."""
+        return self._end(self.ended[-1], EARLY) if self.ended else self.now
+
+    def _end(self, running: Reservation, quantile: float) -> int:
+        run_time = self.estimator.expected(running.terms, self.now - running.since, quantile)
+        return running.since + run_time if run_time < NEVER else NEVER
 
 
 def fits_at(estimator: Estimator, room: Room, terms: Terms, now: int) -> int:
-    """When one such job is expected to fit if nothing else starts there, or NEVER."""
-    for end, ledger in clearing(estimator, room, terms, now):
-        if ledger.admits(terms):
-            return end
-    return NEVER
+    """When one such job is expected to fit on the worker, or NEVER."""
+    clearing = Clearing(estimator, room, terms, now)
+    return clearing.expected() if clearing.advance(1) else NEVER
 
 
 class Passage:
@@ -55,12 +72,9 @@ class Passage:
         limit = hold.since + settings.max // 2 if hold.planned_start is None else hold.planned_start
         self.good_until = min(now + PASSAGE_LIFE, limit if now < limit else NEVER)
 
-        start, self.spare = NEVER, room.ledger
-        for end, ledger in clearing(estimator, room, hold.terms, now):
-            self.spare = ledger
-            if ledger.admits(hold.terms) >= hold.count:
-                start = end
-                break
+        clearing = Clearing(estimator, room, hold.terms, now)
+        start = clearing.earliest() if clearing.advance(hold.count) else NEVER
+        self.spare = clearing.ledger
         self.spare.debit(hold.terms, hold.count)
         if hold.job == hold.class_id and hold.planned_start is not None:
             start = hold.planned_start  # a gang starts when the last of its workers is ready

@@ -12,7 +12,7 @@ from operator import attrgetter
 from replica.planner.caps import Caps, schedule
 from replica.planner.draft import Draft
 from replica.planner.estimator import NEVER
-from replica.planner.forecast import clearing
+from replica.planner.forecast import Clearing
 from replica.planner.placement import Placement
 from replica.planner.snapshot import Snapshot
 from replica.planner.views import Backlog, Room
@@ -98,12 +98,12 @@ def _places(draft: Draft, gang: Backlog) -> Iterator[tuple[int, int, str]]:
         if not room.could_run(gang) or (hold and not _outranks(gang, hold)):
             continue
         draft.effort += 2 + len(room.worker.reservations)
-        found = 0
-        for endings, (end, ledger) in enumerate(
-            clearing(draft.snapshot.estimator, room, gang.terms, draft.now)
-        ):
-            for _ in range(found, found := max(found, min(gang.waiting.count, ledger.admits(gang.terms)))):
-                yield NEVER if draft.settings.policy == "drain" else end, endings, room.name
+        clearing = Clearing(draft.snapshot.estimator, room, gang.terms, draft.now)
+        for count in range(1, gang.waiting.count + 1):
+            if not clearing.advance(count):
+                break
+            start = NEVER if draft.settings.policy == "drain" else clearing.expected()
+            yield start, len(clearing.ended), room.name
 
 
 def _hold(draft: Draft, caps: Caps, gang: Backlog) -> None:

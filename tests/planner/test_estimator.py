@@ -17,7 +17,7 @@ def test_a_job_that_has_run_long_is_compared_with_those_that_did_too():
 
 
 def test_a_job_that_has_outlived_its_history_is_not_expected_to_end_at_once():
-    assert estimator(1000).expected(TERMS, 60_000) == 90_000
+    assert estimator(1000).expected(TERMS, 60_000) == 90_001
 
 
 def test_a_short_history_is_trusted_less():

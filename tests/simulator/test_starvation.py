@@ -1,0 +1,86 @@
+"""Seeded fleets and workloads, run through the real planner until every job has started."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from makeroom.simulator import TraceJob, simulate
+from shared_state.config import Config, HoldSettings, Project
+from shared_state.records import JobClass, Profile, Size
+from shared_state.request import Request
+
+STREAM_ENDS = 600_000
+PROJECTS = {"limited": Project(max_running=4), "shared": Project(host_share=0.5)}
+
+
+def job_class(memory, cpus, gpus=0, gang="", timeout=None, **request):
+    resources = (("gpu", gpus),) if gpus else ()
+    return JobClass("default", "job", Request(memory, cpus, resources, **request), timeout, gang=gang)
+
+
+def misleading_run_time(rng):
+    """Mostly quick, with a heavy tail that a kind's history has seldom seen."""
+    return min(25_000, round(600 * rng.paretovariate(1.1)))
+
+
+def workload(seed):
+    """Large jobs early in a stream of small ones that outruns the fleet."""
+    rng = random.Random(seed)
+    workers = [Profile(Size(rng.choice([8, 12]), 8, (("gpu", 4),))) for _ in range(rng.randint(1, 3))]
+    project = rng.choice(["", *PROJECTS])
+    small = [
+        job_class(2, 1, kind="a", project=project),
+        job_class(1, 2, kind="a", timeout=30_000),
+        job_class(1, 1, gpus=1, kind="b"),
+    ]
+    large = [job_class(8, 1), job_class(1, 8), job_class(1, 1, gpus=4), job_class(4, 4, project=project)]
+    jobs = [TraceJob(rng.randrange(2000, 20_000), misleading_run_time(rng), each) for each in large]
+    for name, memory in (("first", 8), ("second", 7)):
+        jobs += [TraceJob(5000, 1000, job_class(memory, 1, gang=name))] * len(workers)
+    watched = len(jobs)
+    for submit in range(0, STREAM_ENDS, 300 // len(workers)):
+        jobs.append(TraceJob(submit, misleading_run_time(rng), rng.choice(small)))
+    return jobs, workers, watched, rng.randint(1, 3)
+
+
+def check_limits(jobs, workers, outcome):
+    events = [(run.start, 1, job, run.worker) for job, run in zip(jobs, outcome.runs, strict=True)]
+    events += [(run.end, -1, job, run.worker) for job, run in zip(jobs, outcome.runs, strict=True)]
+    used = Counter()
+    for _, step, job, worker in sorted(events, key=lambda event: event[:2]):
+        request, budget = job.job_class.request, workers[worker].budget
+        for key, amount, limit in (
+            ((worker, "memory"), request.memory, budget.memory),
+            ((worker, "cpus"), request.cpus, budget.cpus),
+            ((worker, "gpu"), dict(request.resources).get("gpu", 0), 4),
+            ((worker, "share"), request.memory * (request.project == "shared"), budget.memory / 2),
+            ("limited", request.project == "limited", 4),
+        ):
+            used[key] += step * amount
+            assert used[key] <= limit
+
+
+def run(seed, policy):
+    jobs, workers, watched, replicas = workload(seed)
+    config = Config(hold=HoldSettings(policy, after=500, max=2000), projects=PROJECTS)
+    outcome = simulate(jobs, workers, config, replicas)
+    check_limits(jobs, workers, outcome)
+    for gang in ("first", "second"):
+        assert (
+            len(
+                {run.start for job, run in zip(jobs, outcome.runs, strict=True) if job.job_class.gang == gang}
+            )
+            == 1
+        )
+    return max(outcome.starts[:watched])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_every_job_starts_while_the_stream_still_flows(seed):
+    assert run(seed, "plan") < STREAM_ENDS
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_same_stream_starves_large_jobs_without_holds(seed):
+    assert run(seed, "off") > STREAM_ENDS
