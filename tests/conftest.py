@@ -49,3 +49,5 @@ def cluster(server, tmp_path):
             check_invariants(server.redis)
     finally:
         cluster.stop()
+        for process in cluster.processes:
+            print(f"--- {process.name} ({process.returncode})\n{process.log[-4000:]}")

@@ -131,4 +131,3 @@ class Cluster:
             finally:
                 process.kill()
                 process.stdin.close()
-                print(f"--- {process.name} ({process.returncode})\n{process.log[-4000:]}")

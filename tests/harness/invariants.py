@@ -102,7 +102,7 @@ def _check_index(state):
         classes = {job: entry[1 : 1 + entry[0] - 0xA0].decode() for job, entry in entries.items()}
         assert set(state.get(keys.UNSORTED + queue, [])) == {job for job, name in classes.items() if not name}
         totals.update(filter(None, classes.values()))
-        class_of |= {(job, name): queue for job, name in classes.items()}
+        class_of |= dict.fromkeys(classes.items(), queue)
     assert {name: int(facts["total"]) for name, facts in _under(state, keys.CLASS).items()} == totals
     assert int(state.get(keys.CLASS_COUNT, [0])[0]) == len(totals)
     offerable = {(job, name) for name, jobs in _under(state, keys.WAITING).items() for job in jobs}
