@@ -1,5 +1,6 @@
 """What a job asks for: the table under `meta["makeroom"]`. Producers import this, so it stays light."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ META_KEY = "makeroom"
 MAX_TEXT = 1024
 MAX_PAIRS = 64
 MAX_COUNT = 1_000_000_000
+_WHOLE = re.compile(r"(-?\d{1,20})(?:\.0)?")
 
 Resources = tuple[tuple[str, int], ...]
 Labels = tuple[tuple[str, str], ...]
@@ -31,12 +33,15 @@ def parse_text(value: object, name: str) -> str:
         raise BadInput(f"{name}: expected some text, not {quoted(value)}")
     if len(value) > MAX_TEXT:
         raise BadInput(f"{name}: {quoted(value)} is longer than the limit of {MAX_TEXT} characters")
-    if any("\ud800" <= character <= "\udfff" for character in value):
+    if not value.isascii() and any("\ud800" <= character <= "\udfff" for character in value):
         raise BadInput(f"{name}: {quoted(value)} is not valid Unicode")
     return value
 
 
 def parse_integer(value: object, name: str, least: int = -MAX_COUNT) -> int:
+    # Exports write 3 as 3.0, and templates and command lines as "3".
+    if isinstance(value, str | float) and (whole := _WHOLE.fullmatch(str(value).strip())):
+        value = int(whole[1])
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= MAX_COUNT:
         raise BadInput(
             f"{name}: expected a whole number from {least:,} to {MAX_COUNT:,}, not {quoted(value)}"

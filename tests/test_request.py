@@ -24,6 +24,7 @@ def test_a_request_is_normalised():
         ({"memroy": "1g"}, "unknown key 'memroy'; did you mean 'memory'"),
         ({"CPU": 1}, "did you mean 'cpus'"),
         ({7: 1}, "unknown key 7; the keys are memory"),
+        ({"priority": 1.5}, "priority: expected a whole number"),
         ({"priority": True}, "priority: expected a whole number"),
         ({"resources": {"gpu": -1}}, "resources.gpu"),
         ({"labels": {"arch": 64}}, "labels.arch"),
@@ -56,6 +57,11 @@ def test_any_table_gives_a_hashable_request_or_names_the_key(table):
         assert len({parse_request(table), parse_request(dict(reversed(table.items())))}) == 1
     except BadInput as error:
         assert str(error).startswith(tuple(table))
+
+
+@pytest.mark.parametrize("value", [-3, -3.0, "-3", " -3 "])
+def test_a_whole_number_may_be_written_as_exports_write_it(value):
+    assert parse_request({"priority": value}).priority == -3
 
 
 def test_needs_gives_the_meta_that_a_stock_producer_would_write():

@@ -71,9 +71,3 @@ def parse_pairs(option: str, texts: Iterable[str]) -> dict[str, str]:
             raise BadInput(f"{option}: expected KEY=VALUE, not {quoted(text)}")
         pairs[key.strip()] = value
     return pairs
-
-
-def parse_counts(option: str, texts: Iterable[str]) -> dict[str, object]:
-    """Likewise for whole numbers. Anything else stays text, for the request's own checks to name."""
-    pairs = parse_pairs(option, texts)
-    return {key: int(text) if text.isdecimal() and len(text) < 20 else text for key, text in pairs.items()}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from makeroom.cli.common import CPUS, MEMORY, parse_counts, parse_pairs
+from makeroom.cli.common import CPUS, MEMORY, parse_pairs
 from shared_state.request import parse_labels, parse_resources
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def read_shape(resources: tuple[str, ...], labels: tuple[str, ...], **rest: Any)
     from makeroom.local.fleet import Shape
 
     return Shape(
-        resources=parse_resources(parse_counts("--resource", resources), "--resource"),
+        resources=parse_resources(parse_pairs("--resource", resources), "--resource"),
         labels=parse_labels(parse_pairs("--label", labels), "--label"),
         **rest,
     )

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from makeroom.cli.common import json_option, open_fleet, parse_counts, parse_pairs, print_json, url_option
+from makeroom.cli.common import json_option, open_fleet, parse_pairs, print_json, url_option
 from makeroom.text import plain
 
 if TYPE_CHECKING:
@@ -75,13 +75,9 @@ def _read(words: tuple[str, ...], file: str | None, shell: bool, options: dict[s
         return read_jobs(file)
     if not words:
         raise click.UsageError("Give a command, as in `makeroom submit --memory 2g -- make app`, or --file.")
-    for key, option, parse in (
-        ("resources", "--resource", parse_counts),
-        ("labels", "--label", parse_pairs),
-        ("env", "--env", parse_pairs),
-    ):
+    for key, option in (("resources", "--resource"), ("labels", "--label"), ("env", "--env")):
         if key in options:
-            options[key] = parse(option, options[key])
+            options[key] = parse_pairs(option, options[key])
     return [parse_spec({"command": " ".join(words) if shell else words, **options})]
 
 

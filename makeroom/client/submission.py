@@ -6,6 +6,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from redis import Redis, RedisError
@@ -18,8 +19,17 @@ from makeroom.output import KEEP_SECONDS
 from shared_state import keys
 from shared_state.request import META_KEY
 
-BATCH = 1000
+BATCH = 500
 NO_TIMEOUT = -1
+# Sends the fields that like jobs share only once, since encoding them would take most of the time.
+# Unlike the fleet's own scripts, it is refused by a server that is full.
+_STORE = """#!lua flags=no-cluster
+local last_shared = ARGV[1] + 1
+for i = last_shared + 1, #ARGV, 4 do
+  redis.call('HSET', ARGV[i], unpack(ARGV, 2, last_shared))
+  redis.call('HSET', ARGV[i], 'data', ARGV[i + 1], 'meta', ARGV[i + 2], 'description', ARGV[i + 3])
+end
+"""
 
 
 class Submission:
@@ -33,7 +43,6 @@ class Submission:
         self._redis = redis
         self._jobs = [(str(uuid.uuid4()), spec) for spec in specs]
         self._ids_by_name = {spec.name: job_id for job_id, spec in self._jobs if spec.name}
-        self._templates: dict[tuple[str, int | None, int], dict[str, Any]] = {}
         self._touched = 0
 
     def enqueue(self) -> list[str]:
@@ -62,38 +71,47 @@ class Submission:
         job.enqueued_at = None if spec.after else now()
         return job
 
-    def _template(self, job_id: str, spec: JobSpec) -> dict[str, Any]:
-        """The fields that like jobs share. Building an RQ job for each would double the time."""
-        like = (spec.queue, spec.timeout, spec.retries)
-        if like not in self._templates:
-            self._templates[like] = self._rq_job(job_id, spec).to_dict()
-        return self._templates[like]
+    def _shared_fields(self, job_id: str, spec: JobSpec) -> list[Any]:
+        fields = self._rq_job(job_id, spec).to_dict() | {keys.JOB_FUNCTION: spec.function}
+        if "image" in spec.arguments:
+            fields[keys.JOB_IMAGE] = 1
+        return [*chain.from_iterable(fields.items())]
 
     def _store(self) -> None:
-        pipeline = self._redis.pipeline(transaction=False)
-        for job_id, spec in self._jobs:
-            self._touched += 1
-            if spec.after:
-                job = self._rq_job(job_id, spec)
-                job.register_dependency(pipeline)
-                fields = job.to_dict()
-            else:
-                fields = self._template(job_id, spec).copy()
-            fields["data"] = zlib.compress(pickle.dumps((spec.runner, None, (), spec.arguments)))
-            fields["meta"] = pickle.dumps({META_KEY: spec.request})
-            fields["description"] = spec.description
-            fields[keys.JOB_FUNCTION] = spec.function
-            if "image" in spec.arguments:
-                fields[keys.JOB_IMAGE] = 1
-            pipeline.hset(Job.key_for(job_id), mapping=fields)
-            if len(pipeline) >= BATCH:
-                pipeline.execute()
-        pipeline.execute()
+        store = self._redis.register_script(_STORE)
+        for start in range(0, len(self._jobs), BATCH):
+            self._touched = start + BATCH
+            pipeline = self._redis.pipeline(transaction=False)
+            calls: dict[object, list[Any]] = {}
+            for job_id, spec in self._jobs[start : start + BATCH]:
+                like = (
+                    spec.queue,
+                    spec.timeout,
+                    spec.retries,
+                    spec.function,
+                    spec.after,
+                    "image" in spec.arguments,
+                )
+                if like not in calls:
+                    shared = self._shared_fields(job_id, spec)
+                    calls[like] = [len(shared), *shared]
+                data = zlib.compress(pickle.dumps((spec.runner, None, (), spec.arguments)))
+                calls[like] += (
+                    keys.job(job_id),
+                    data,
+                    pickle.dumps({META_KEY: spec.request}),
+                    spec.description,
+                )
+                if spec.after:
+                    self._rq_job(job_id, spec).register_dependency(pipeline)
+            for arguments in calls.values():
+                store(args=arguments, client=pipeline)
+            pipeline.execute()
 
     def _discard(self) -> None:
         pipeline = self._redis.pipeline(transaction=False)
         for job_id, spec in self._jobs[: self._touched]:
-            pipeline.delete(Job.key_for(job_id), Job.dependents_key_for(job_id))
+            pipeline.delete(keys.job(job_id), Job.dependents_key_for(job_id))
             if spec.after:
                 pipeline.delete(Job(job_id, self._redis).dependencies_key)
                 Queue(spec.queue, self._redis).deferred_job_registry.remove(job_id, pipeline)

@@ -21,9 +21,7 @@ _KINDS_SHOWN = 3
 def hold_line(worker: str, hold: HoldStatus) -> Text:
     jobs = shortened(hold.description) + (f" x {hold.count}" if hold.count > 1 else "")
     start = (
-        ""
-        if hold.expected_start_in is None
-        else f"; it should start in {show_seconds(hold.expected_start_in)}"
+        "" if not hold.expected_start_in else f"; it should start in {show_seconds(hold.expected_start_in)}"
     )
     return line(f"Making room on {worker} for {jobs} ({show_size(hold.memory, hold.cpus)}){start}", "yellow")
 

@@ -3,20 +3,13 @@ import signal
 import subprocess
 import sys
 
-import psutil
 from rq.job import Job
 
 from makeroom.output import HEAD_BYTES, TAIL_BYTES
+from tests.cli.processes import wait_until_gone
 from tests.harness import wait_until
 
 SMALL = {"memory": "128m", "cpus": 1}
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_commands_and_functions_work_under_a_stock_worker(fleet, cluster, redis, job_file, tmp_path):
@@ -59,7 +52,7 @@ def test_commands_and_functions_work_under_a_stock_worker(fleet, cluster, redis,
         "missing": "the command cannot start: no-such-program: No such file or directory",
         "no folder": "the command cannot start: nowhere: No such file or directory",
     }
-    wait_until(lambda: is_gone(int(logs["timeout"])))
+    wait_until_gone([int(logs["timeout"])])
     assert (logs["shell"], logs["literal"], logs["exit"]) == (b"red\nsub\n", b"$HOME; *\n", b"why\n")
     left_out = 4 * HEAD_BYTES - TAIL_BYTES + len("first\nlast\n")
     assert (

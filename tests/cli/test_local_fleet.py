@@ -11,6 +11,7 @@ from redis import AuthenticationError, Redis
 from makeroom import Fleet
 from makeroom.cli.common import resolve_url
 from makeroom.local.fleet import Shape
+from tests.cli.processes import wait_until_gone
 from tests.harness import wait_until
 
 SMALL = {"memory": "64m", "cpus": 1}
@@ -22,16 +23,6 @@ def temporary(monkeypatch):
     with tempfile.TemporaryDirectory() as folder:
         monkeypatch.setenv("TMPDIR", folder)
         yield Path(folder)
-
-
-def wait_until_gone(processes):
-    def is_running(process):
-        try:
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    wait_until(lambda: not any(map(is_running, processes)))
 
 
 def test_run_makes_room_reports_failures_and_saves_logs(spawn, job_file, tmp_path, temporary):
@@ -73,7 +64,7 @@ def test_an_ended_run_leaves_nothing_behind(spawn, job_file, tmp_path, temporary
 
     assert "Traceback" not in process.communicate()[1]
     assert process.returncode == (130 if number == signal.SIGINT else -number)
-    wait_until_gone(family)
+    wait_until_gone([each.pid for each in family])
     assert not list(temporary.iterdir())
 
 
@@ -138,7 +129,7 @@ def test_up_is_private_and_keeps_its_jobs(spawn, monkeypatch, tmp_path):
     wait_until(lambda: fleet.status().workers[0].state == "draining")
     (tmp_path / "gate").touch()
     assert process.wait() == 0
-    wait_until_gone(family)
+    wait_until_gone([each.pid for each in family])
     assert resolve_url(None) != url
 
     process, again = start()
