@@ -45,7 +45,7 @@ def _through_sentinel(url: str) -> Redis:
     tls = {name: value for name, value in options.items() if name.startswith("ssl")}
     addresses = [urlsplit(f"//{host}") for host in hosts.split(",")]
     sentinel = Sentinel(
-        [(address.hostname, address.port or SENTINEL_PORT) for address in addresses],
+        [(address.hostname or "", address.port or SENTINEL_PORT) for address in addresses],
         sentinel_kwargs={"socket_timeout": 1, "socket_connect_timeout": 1, "retry": None, **tls, **own},
         protocol=2,
         **options,

@@ -52,7 +52,7 @@ class FencedRedis(Redis):
         if not self.is_committed and args[0] == "HSET" and args[1] == keys.job(self.claim.job):
             self._deferred.append(args)
             return 0
-        return super().execute_command(*args, **options)
+        return super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
 
     def pipeline(self, transaction: bool = True, shard_hint: Any = None) -> Pipeline:
         pipeline = _FencedPipeline(self.connection_pool, self.response_callbacks, transaction, shard_hint)
@@ -77,7 +77,7 @@ class FencedRedis(Redis):
         except WatchError:
             raise
         except RedisError as error:
-            raise Interrupted from error
+            raise Interrupted(error) from None
         if not accepted:
             raise Refused
         self.is_committed = True

@@ -8,12 +8,14 @@ from redis.exceptions import ResponseError
 
 from shared_state import keys
 
-KEY_CHANGES = "__redis__:invalidate"
+KEY_CHANGES = b"__redis__:invalidate"
 
 
 def own_connection(redis: Redis) -> Any:
     """A connection that the caller keeps, and closes with `disconnect`."""
-    connection = redis.connection_pool.make_connection()
+    pool = redis.connection_pool
+    # Not from `make_connection`, which counts each towards the pool's limit for good.
+    connection: Any = pool.connection_class(**pool.connection_kwargs)
     # Pushes are read as ordinary answers, which only this protocol does.
     connection.protocol = 2
     connection.connect()
@@ -55,13 +57,9 @@ class Listener:
             self._connection.send_command("UNSUBSCRIBE", *old, check_health=False)
         self._channels = wanted
 
-    def ping(self) -> None:
-        """Makes a connection whose other end has vanished fail, sooner or later."""
-        self._connection.send_command("PING", check_health=False)
-
     def messages(self, timeout: float = 0) -> list[tuple[bytes, Any]]:
         """The channel and content of all that has arrived, after waiting up to `timeout` seconds for the first."""
-        messages = []
+        messages: list[tuple[bytes, Any]] = []
         while len(messages) < 10_000 and self._connection.can_read(timeout):
             answer = self._connection.read_response(disable_decoding=True)
             if answer[0] == b"message":

@@ -117,7 +117,7 @@ def set_draining(redis: Redis, worker: str, draining: bool, *, only_idle: bool =
 def cancel_job(redis: Redis, job_id: str) -> JobStatus:
     """Cancels a job that has not ended, stopping it if it runs. Returns the status that it had."""
 
-    def cancel(pipeline: Any) -> InertJob:
+    def cancel(pipeline: Any) -> Any:
         job = InertJob(job_id, redis)
         if not (fields := pipeline.hgetall(job.key)):
             raise no_such_job(job_id)

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from redis import Redis
 from redis.client import Pipeline
@@ -22,6 +22,7 @@ from shared_state.inert import InertJob
 from shared_state.records import CALLBACKS_FUNCTION, MAX_RERUNS, Tier
 
 log = logging.getLogger("makeroom")
+Result = TypeVar("Result")
 Also = Callable[[Pipeline], object]
 _PASSING_ERRORS = ("OOM", "READONLY", "LOADING", "BUSY", "MISCONF", "MASTERDOWN", "NOREPLICAS", "EXECABORT")
 _CALLBACK_FIELDS = (b"failure_callback_name", b"stopped_callback_name", b"webhooks")
@@ -37,6 +38,23 @@ def is_outage(error: BaseException) -> bool:
 def has_callbacks(fields: dict[bytes, bytes]) -> bool:
     """Whether a failure must be followed by something that only a job process may run."""
     return any(fields.get(name) for name in _CALLBACK_FIELDS)
+
+
+def is_current(fields: dict[bytes, bytes], token: str) -> bool:
+    """Whether the fence would let this attempt through, as things stood when the job's hash was read."""
+    return fields.get(keys.JOB_TOKEN.encode()) == token.encode() and fields.get(b"status") == b"started"
+
+
+def patiently(action: Callable[[], Result]) -> Result:
+    """Waits out an outage."""
+    while True:
+        try:
+            return action()
+        except RedisError as error:
+            if not is_outage(error):
+                raise
+            log.debug("waiting for Redis: %s", error)
+            time.sleep(0.25)
 
 
 def reruns_left(fields: dict[bytes, bytes]) -> int:
@@ -118,7 +136,7 @@ class Settlement:
 
         return self._settle(reason, write, also)
 
-    def replace_lost(self, text: str, *, rerun: bool, also: Also | None = None) -> bool:
+    def replace_lost(self, reason: str, text: str, *, rerun: bool, also: Also | None = None) -> bool:
         """For an attempt that was cut off through no fault of its own. What runs again goes ahead of new work."""
         will_run_again = rerun or self.job.should_retry
 
@@ -130,27 +148,26 @@ class Settlement:
             elif also:
                 also(pipeline)
 
-        return self.run_again("worker-lost", mark) if rerun else self.fail("worker-lost", text, also=mark)
+        return self.run_again(reason, mark) if rerun else self.fail(reason, text, also=mark)
 
     def _settle(self, outcome: str, write: Callable[..., None], also: Also | None = None) -> bool:
         self._claim.outcome = outcome
-        while True:
+
+        def try_once() -> bool:
             fence = FencedRedis(self._worker.connection, self._claim, also)
             try:
                 write(*self._copies_on(fence))
             except Refused:
                 return False
-            except (Interrupted, RedisError) as failure:
-                error = failure.__cause__ if isinstance(failure, Interrupted) else failure
-                assert error is not None
+            except Interrupted as interruption:
+                raise interruption.args[0] from None
+            except RedisError:
                 # A replica finishes whatever follows the commit.
                 if not fence.is_committed:
-                    if not (self._patient and is_outage(error)):
-                        raise error from None
-                    log.debug("cannot settle job %s yet: %s", self.job.id, error)
-                    time.sleep(0.25)
-                    continue
+                    raise
             return True
+
+        return patiently(try_once) if self._patient else try_once()
 
     def _copies_on(self, fence: FencedRedis) -> tuple[BaseWorker, Job, Queue, Execution | None]:
         # RQ changes these as it goes, and a second try must start from the same values.

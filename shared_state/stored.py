@@ -55,7 +55,9 @@ class StoredHold(Struct):
     offered: bool = False
 
     def record(self) -> Hold:
-        return Hold(**msgspec.structs.asdict(self) | {"terms": read_terms(self.terms)})
+        fields = msgspec.structs.asdict(self)
+        fields["terms"] = read_terms(self.terms)
+        return Hold(**fields)
 
 
 class StoredWorker(Struct):

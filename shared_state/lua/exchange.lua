@@ -26,7 +26,7 @@ local function change_standing()
   -- A gap in the sequence means that Redis has lost writes, and with them perhaps attempts.
   if input.sequence ~= worker.sequence + 1 then
     mark_lost(worker)
-  elseif worker.lost and input.reconciled then
+  elseif worker.lost and input.reconciled and has_lease(worker) then
     worker.lost = nil
     save_worker(worker)
     wake($WAKE_ALL)

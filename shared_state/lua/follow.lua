@@ -1,14 +1,15 @@
 -- Brings a queue's index in line with RQ's list, a bounded step at a time.
 -- RQ only pushes at the ends, so the index is one run of the list with new ids on either side of it.
 -- Input: queue, and optionally `audit`, a counter that picks a stretch to compare id by id.
--- Returns whether more is to do, then the facts of jobs that need a class.
+-- Returns whether more is to do, the list's length, and the facts of jobs that need a class.
 --@include index
 --@include list
 --@include facts
 local queue = input.queue
 local list, order, entries = $RQ_QUEUE .. queue, $ORDER .. queue, $ENTRIES .. queue
 local effort, bytes, rows = $MAX_BATCH, 8 * 1024 * 1024, {}
-local length = call('LLEN', list)
+local length = redis.pcall('LLEN', list)
+if type(length) ~= 'number' then return { 0, 0, {} } end
 
 local function indexed_at(rank)
   return call('ZRANGE', order, rank, rank)[1]
@@ -132,4 +133,4 @@ end
 local offset, size = align()
 local more = not offset or reread_unsorted() or index_new(offset, size)
 finish()
-return { more and 1 or 0, rows }
+return { more and 1 or 0, length, rows }

@@ -7,7 +7,7 @@ local RQ_PATIENCE = 86400
 local tokens_made = 0
 
 -- The offered jobs that are still queued as they were indexed. The others go back, or out of the index.
-local function still_queued(worker, reservation)
+local function still_queued(reservation)
   local queue, ids, good, changed = reservation.queue, reservation.jobs, {}, {}
   for i, entry in ipairs(call('HMGET', $ENTRIES .. queue, unpack(ids))) do
     local id, class, stamp = ids[i], nil, nil
@@ -106,7 +106,7 @@ local function accept_gang_part(worker, reservation)
     if not part[2].accepted then return end
   end
   for _, part in ipairs(parts) do
-    local _, changed = still_queued(part[1], part[2])
+    local _, changed = still_queued(part[2])
     if #changed > 0 or not takes_work(part[1]) then return withdraw(worker, reservation) end
   end
   for _, part in ipairs(parts) do
@@ -125,7 +125,7 @@ local function answer_offer(worker, reservation, allowance)
     worker.free = worker.free - offered * reservation.need
     return accept_gang_part(worker, reservation)
   end
-  local good, changed = still_queued(worker, reservation)
+  local good, changed = still_queued(reservation)
   take_back(worker, reservation, changed)
   if fitting < #good then
     decline(worker, reservation, { unpack(good, fitting + 1) }, was_idle and fitting == 0)

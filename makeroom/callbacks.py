@@ -1,0 +1,57 @@
+"""Runs the callbacks of a job that did not get to run them itself. Only job processes import this."""
+
+import logging
+from contextlib import suppress
+from contextvars import ContextVar
+
+from rq import get_current_job
+from rq.callbacks import execute_failure_callback, execute_stopped_callback
+from rq.exceptions import AbandonedJobError, NoSuchJobError
+from rq.job import Job, JobStatus
+from rq.serializers import Serializer
+from rq.timeouts import get_default_death_penalty_class
+
+from shared_state.errors import MakeroomError
+
+log = logging.getLogger("makeroom")
+# The task is always pickled, whatever the serializer of the job that it is for. Our worker sets that here.
+application_serializer: ContextVar[Serializer] = ContextVar("application_serializer")
+
+
+class JobFailed(MakeroomError):
+    """What `on_failure` receives when no exception of the job's own ended it."""
+
+    def __init__(self, reason: str, text: str) -> None:
+        super().__init__(text)
+        self.reason = reason
+
+
+class WorkerLost(JobFailed, AbandonedJobError):
+    pass
+
+
+def call_on_failure(job: Job, reason: str, text: str) -> None:
+    error = (WorkerLost if reason == "worker-lost" else JobFailed)(reason, text)
+    try:
+        execute_failure_callback(job, get_default_death_penalty_class(), type(error), error, None)
+    except Exception as failure:
+        log.warning("job %s: its on_failure did not succeed: %r", job.id, failure)
+
+
+def call_on_stopped(job: Job) -> None:
+    try:
+        execute_stopped_callback(job, get_default_death_penalty_class())
+    except Exception as failure:
+        log.warning("job %s: its on_stopped did not succeed: %r", job.id, failure)
+
+
+def run_failure_callbacks(job_id: str, reason: str, text: str, is_final: bool) -> None:
+    """The task that a replica leaves after it has failed a job."""
+    task = get_current_job()
+    assert task is not None
+    serializer = application_serializer.get(task.serializer)
+    with suppress(NoSuchJobError):
+        job = task.fetch(job_id, connection=task.connection, serializer=serializer)
+        call_on_failure(job, reason, text)
+        if is_final:
+            job.send_webhooks(JobStatus.FAILED, exc_string=text)

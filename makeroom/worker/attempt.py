@@ -1,0 +1,141 @@
+"""One run of one job on this worker, from its take until its reservation is released."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Raw
+
+from makeroom.limits import Limits
+from makeroom.worker import verdicts
+from makeroom.worker.messages import Conclude, Done, Exited, MayProceed, Proceed, Run, Settling, Verdict
+from makeroom.worker.processes import JobProcess
+from shared_state import keys
+from shared_state.records import Terms
+from shared_state.settling import has_callbacks
+
+if TYPE_CHECKING:
+    from makeroom.worker.supervisor import Supervisor
+
+NO_SUCCESS = Raw(b"\xc2")  # MessagePack's false
+
+
+class Stage(Enum):
+    WAITING = auto()  # for a process
+    RUNNING = auto()
+    CLEARING = auto()  # its processes are being killed, or the worker is settling it
+    ENDED = auto()
+
+
+class Attempt:
+    def __init__(
+        self, supervisor: "Supervisor", run: Run, terms: Terms, limits: Limits, *, has_mutex: bool = False
+    ) -> None:
+        self._supervisor = supervisor
+        self.run, self.terms, self.limits, self.has_mutex = run, terms, limits, has_mutex
+        self.stage = Stage.WAITING
+        self.process: JobProcess | None = None
+        self.began = self.ended = 0.0
+        self.is_settling = False  # past its function, so no timeout applies
+        self.verdict: Verdict | None = None
+        self.is_concluding = False  # a second process runs its callbacks
+        self.success: Raw = NO_SUCCESS
+        self.failed = self.is_sampled = False
+        self.memory = self.peak_memory = self.cpu_time = 0
+        self._done = False
+
+    @property
+    def fields(self) -> dict[bytes, bytes]:
+        return dict(zip(self.run.fields[::2], self.run.fields[1::2], strict=True))
+
+    def begin(self, process: JobProcess) -> None:
+        self.stage, self.process = Stage.RUNNING, process
+        if self.is_concluding:
+            assert self.verdict
+            process.channel.send(Conclude(self.run.job, self.run.token, self.run.taken_at, self.verdict))
+            return
+        self.began = time.monotonic()
+        if self.has_mutex:
+            self._supervisor.guard_mutexes()
+        if self._supervisor.runtime and keys.JOB_IMAGE.encode() in self.run.fields[::2]:
+            process.cell = self._supervisor.runtime.open(process.cell, self.limits)
+            self.run.environment = dict(process.cell.environment)
+        process.channel.send(self.run)
+
+    def hear(self, message: Any) -> None:
+        assert self.process
+        if isinstance(message, Done):
+            self._finish(message)
+        elif isinstance(message, MayProceed):
+            if not self.stop_if_out_of_memory():
+                self.process.channel.send(Proceed())
+        elif isinstance(message, Settling):
+            self.is_settling = True
+
+    def _finish(self, done: Done) -> None:
+        process, pool = self.process, self._supervisor.pool
+        assert process
+        self.success, self.failed, self._done = done.success, done.failed, True
+        if not self.is_concluding:
+            self.ended = time.monotonic()
+            self.peak_memory, self.cpu_time = max(self.peak_memory, done.peak_memory), done.cpu_time
+        if done.reusable:
+            process.kept_memory = done.kept_memory
+            self._end()
+            pool.give_back(process)
+        else:
+            # It ends by itself now, which is cheaper to wait for than to force.
+            self.stage = Stage.CLEARING
+            self._timer = asyncio.get_running_loop().call_later(0.1, pool.retire, process, self._end)
+
+    def process_exited(self, exited: Exited) -> None:
+        assert self.process
+        if self._done:
+            self._timer.cancel()
+            self._supervisor.pool.retire(self.process, self._end)
+        elif exited.guarded:
+            why = "it has a mutex, and its worker was cut off from Redis for nearly `fleet.lost_after`"
+            self.stop(verdicts.worker_lost(self.terms, why))
+        elif not self.stop_if_out_of_memory():
+            self.stop(verdicts.process_died(exited.status, in_gang=keys.JOB_GANG.encode() in self.fields))
+
+    def stop_if_out_of_memory(self) -> bool:
+        assert self.process
+        if not self.process.cell.oom_killed():
+            return False
+        # The kernel acts only at the cap, whatever we last measured.
+        self.peak_memory = max(self.peak_memory, self.limits.memory or 0)
+        self.stop(verdicts.out_of_memory(self.terms, self.peak_memory))
+        return True
+
+    def stop(self, verdict: Verdict | None) -> None:
+        """Kills it. With no verdict the job is no longer ours, and nothing is written."""
+        pool = self._supervisor.pool
+        if self.stage not in (Stage.WAITING, Stage.RUNNING):
+            return
+        if not self.is_concluding:
+            self.verdict, self.ended = verdict, time.monotonic()
+        stage, self.stage, self.failed = self.stage, Stage.CLEARING, True
+        then: Callable[[], None] = self._conclude if verdict else self._end
+        if stage == Stage.WAITING:
+            pool.withdraw(self)
+            then()
+        else:
+            assert self.process
+            pool.retire(self.process, then)
+
+    def _conclude(self) -> None:
+        pool = self._supervisor.pool
+        self.process = None
+        if self.is_concluding or not (pool.can_fork and has_callbacks(self.fields)):
+            self._supervisor.settle_inert(self, self._end)
+            return
+        self.is_concluding, self.stage = True, Stage.WAITING
+        self.limits = Limits(None, None, self.limits.weight, None)
+        pool.request(self)
+
+    def _end(self) -> None:
+        self.stage, self.process = Stage.ENDED, None
+        self._supervisor.ended(self)

@@ -1,0 +1,60 @@
+"""What a job process can tell about its own use of memory and CPU, at the cost of a few system calls."""
+
+import os
+import resource
+import sys
+from typing import NamedTuple
+
+import psutil
+
+_PER_MIB = 1 << 20 if sys.platform == "darwin" else 1 << 10
+_GROWTH_ALLOWANCE = 64
+
+
+class Measure(NamedTuple):
+    peak_memory: int
+    cpu_time: int
+    kept_memory: int
+    has_grown: bool
+
+
+def has_children() -> bool:
+    """A job process adopts orphans, so no children means no descendants. Reaps those that have ended."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+class Footprint:
+    """Memory is counted from the process's start, since what it inherits is shared with the fork server."""
+
+    def __init__(self) -> None:
+        own = resource.getrusage(resource.RUSAGE_SELF)
+        self._start = self._highest = own.ru_maxrss
+        self._cpu = own.ru_utime + own.ru_stime
+        self._children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        self._kept = 0
+        self._kept_at_first: int | None = None
+
+    def had_children(self) -> bool:
+        return has_children() or resource.getrusage(resource.RUSAGE_CHILDREN) != self._children
+
+    def end_job(self, *, goes_on: bool) -> Measure:
+        own, children = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
+        peak = self._kept
+        if own.ru_maxrss > self._highest:
+            self._highest = own.ru_maxrss
+            peak = -(-(own.ru_maxrss - self._start) // _PER_MIB)
+            if goes_on:
+                self._kept = max(0, (psutil.Process().memory_info().rss >> 20) - self._start // _PER_MIB)
+        # A child's peak starts from ours, so only one above that says anything.
+        if children.ru_maxrss > max(own.ru_maxrss, self._children.ru_maxrss):
+            peak = max(peak, children.ru_maxrss // _PER_MIB)
+        cpu = own.ru_utime + own.ru_stime + children.ru_utime + children.ru_stime
+        cpu_time, self._cpu, self._children = round((cpu - self._cpu) * 1000), cpu, children
+        # The first job imports the application, which is no growth.
+        first = self._kept_at_first = self._kept if self._kept_at_first is None else self._kept_at_first
+        return Measure(peak, cpu_time, self._kept, self._kept > first + max(_GROWTH_ALLOWANCE, first // 2))

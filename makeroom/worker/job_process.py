@@ -1,0 +1,95 @@
+"""The process that a job runs in: once, or one job after another."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import msgspec
+
+from makeroom.limits import CELL_VARIABLE
+from makeroom.worker import kernel
+from makeroom.worker.footprint import Footprint, has_children
+from makeroom.worker.messages import Conclude, Done, Frames, MayProceed, Message, Ready, Run, Settling, frame
+from makeroom.worker.options import JobOptions
+from makeroom.worker.performing import Performer
+
+_OPTIONS_VARIABLE = "MAKEROOM_JOB_OPTIONS"
+_pack = msgspec.msgpack.Encoder().encode
+
+
+class WorkerLink:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._frames = Frames()
+        self._pid = os.getpid()
+        self.footprint = Footprint()
+
+    def send(self, message: Message) -> None:
+        data = memoryview(frame(message))
+        while data:
+            data = data[os.write(self._descriptor, data) :]
+
+    def receive(self) -> Any:
+        """The worker sends one message at a time. When it is gone, so are we."""
+        while chunk := os.read(self._descriptor, 1 << 16):
+            if messages := self._frames.feed(chunk):
+                return messages[0]
+        os._exit(0)
+
+    def job_has_ended(self) -> None:
+        if os.getpid() != self._pid:
+            # The job forked, and this copy has run off the end of its function.
+            os._exit(0)
+        if self.footprint.had_children():
+            self.send(MayProceed())
+            self.receive()
+
+    def will_settle(self) -> None:
+        self.send(Settling())
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+
+
+def serve(descriptor: int, performer: Performer, *, warm_up: bool) -> NoReturn:
+    os.setsid()
+    os.set_inheritable(descriptor, False)
+    kernel.adopt_orphans()
+    kernel.die_with_parent()
+    # As under a stock worker.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.environ[CELL_VARIABLE] = str(os.getpid())
+    link = performer.link = WorkerLink(descriptor)
+    if warm_up:
+        performer.warm_up()
+    link.send(Ready(os.getpid()))
+    goes_on = performer.options.reuse_processes
+    while True:
+        task: Run | Conclude = link.receive()
+        outcome = performer.run(task) if isinstance(task, Run) else performer.conclude(task)
+        _flush()
+        measure = link.footprint.end_job(goes_on=goes_on)
+        goes_on = goes_on and outcome.is_clean and not measure.has_grown and not has_children()
+        success = msgspec.Raw(_pack(outcome.success or False))
+        link.send(Done(success, outcome.failed, *measure[:3], reusable=goes_on))
+        if not goes_on:
+            os._exit(0)
+
+
+def spawn(descriptor: int, options: JobOptions) -> int:
+    """A job process that shares nothing with its parent, for libraries that do not survive a fork."""
+    os.set_inheritable(descriptor, True)
+    command = [sys.executable, "-P", "-m", __name__, str(descriptor)]
+    environment = os.environ | {_OPTIONS_VARIABLE: msgspec.json.encode(options).decode()}
+    return os.posix_spawn(sys.executable, command, environment)
+
+
+if __name__ == "__main__":
+    own_options = msgspec.json.decode(os.environ.pop(_OPTIONS_VARIABLE), type=JobOptions)
+    serve(int(sys.argv[1]), Performer.load(own_options), warm_up=False)

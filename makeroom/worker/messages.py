@@ -1,0 +1,145 @@
+"""What a worker, its fork server and its job processes say to each other, and the framing that carries it."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from makeroom.worker.options import JobOptions
+
+
+class Message(Struct, array_like=True, tag=True):
+    pass
+
+
+class Verdict(Struct):
+    """Why an attempt's process was killed or died, and what becomes of the job."""
+
+    reason: str
+    message: str
+    may_retry: bool = True
+    rerun: bool = False  # if it has reruns left
+    grown_memory: int = 0  # run it again with this much
+
+
+# Worker to fork server
+
+
+class Configure(Message):
+    options: JobOptions
+    remains: list[str]  # for `sweep`
+
+
+class Fork(Message):
+    """Comes with the socket that the new process is to use."""
+
+    warm_up: bool
+
+
+class Guard(Message):
+    """Kill these job processes at this time of the monotonic clock, unless told otherwise before."""
+
+    deadline: float
+    pids: list[int]
+
+
+# Fork server to worker
+
+
+class Started(Message):
+    error: str = ""
+
+
+class Exited(Message):
+    pid: int
+    status: int  # negative for a signal
+    guarded: bool  # killed by a `Guard`
+
+
+# Worker to job process
+
+
+class Run(Message):
+    job: str
+    token: str
+    taken_at: float
+    fields: list[bytes]
+    environment: dict[str, str] | None = None
+
+
+class Conclude(Message):
+    """Run the callbacks of a job whose own process is gone, and settle it."""
+
+    job: str
+    token: str
+    taken_at: float
+    verdict: Verdict
+
+
+class Proceed(Message):
+    pass
+
+
+# Job process to worker
+
+
+class Ready(Message):
+    pid: int
+
+
+class MayProceed(Message):
+    """The job had children. It has failed if one was killed for memory, which only the worker can see."""
+
+
+class Settling(Message):
+    """The job has ended. The rest may take as long as an outage does."""
+
+
+class Done(Message):
+    success: Raw  # a `Success`, or False if the process has settled the job
+    failed: bool
+    peak_memory: int
+    cpu_time: int
+    kept_memory: int
+    reusable: bool
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_HEADER = 4
+
+
+def frame(message: Message) -> bytes:
+    body = _encode(message)
+    return len(body).to_bytes(_HEADER) + body
+
+
+class Frames:
+    """Turns a stream's chunks back into messages."""
+
+    _decode = msgspec.msgpack.Decoder(
+        Configure
+        | Fork
+        | Guard
+        | Started
+        | Exited
+        | Run
+        | Conclude
+        | Proceed
+        | Ready
+        | MayProceed
+        | Settling
+        | Done
+    ).decode
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, chunk: bytes) -> list[Any]:
+        if not self._buffer and len(chunk) == _HEADER + int.from_bytes(chunk[:_HEADER]):
+            return [self._decode(chunk[_HEADER:])]
+        self._buffer += chunk
+        messages = []
+        while len(self._buffer) >= (end := _HEADER + int.from_bytes(self._buffer[:_HEADER])):
+            messages.append(self._decode(bytes(memoryview(self._buffer)[_HEADER:end])))
+            del self._buffer[:end]
+        return messages

@@ -1,0 +1,119 @@
+"""RQ's job, queue and timeout as a job process uses them: cheap to set up, and safe for the job to save."""
+
+import _signal  # type: ignore[import-not-found]
+import asyncio
+import zlib
+from datetime import datetime
+from functools import cached_property, lru_cache
+from itertools import chain
+from typing import Any, ClassVar
+
+from redis import Redis
+from redis.client import Pipeline
+from rq.job import Job, JobStatus
+from rq.queue import Queue
+from rq.registry import StartedJobRegistry
+from rq.serializers import Serializer
+from rq.timeouts import UnixSignalDeathPenalty
+from rq.utils import import_attribute
+
+from shared_state import keys
+from shared_state.inert import AnyIdJob
+from shared_state.scripts import Call, run
+
+_TOKEN = keys.JOB_TOKEN.encode()
+
+
+class RunningJob(AnyIdJob):
+    """The job that runs may write anything but its status, which would undo a cancel or shut out its own outcome."""
+
+    current: ClassVar[list[Job | None]] = [None]
+
+    def save(
+        self, pipeline: Pipeline | None = None, include_meta: bool = True, include_result: bool = True
+    ) -> None:
+        if self is not self.current[0] or pipeline is not None:
+            return super().save(pipeline, include_meta, include_result)
+        fields = self.to_dict(include_meta, include_result)
+        del fields["status"]
+        self._save_unless_deleted(fields)
+
+    def save_meta(self) -> None:
+        self._save_unless_deleted({"meta": self._serialize_meta()})
+
+    def set_status(self, status: JobStatus, pipeline: Pipeline | None = None) -> None:
+        if self is not self.current[0] or pipeline is not None:
+            return super().set_status(status, pipeline)
+        self._status = status
+
+    def _save_unless_deleted(self, fields: dict[str, Any]) -> None:
+        run(self.connection, Call("save_running", self.id, *chain.from_iterable(fields.items())))
+
+
+class QuickJob(RunningJob):
+    """For workers with no job class of their own, whose methods these short cuts could pass by."""
+
+    _functions: ClassVar[dict[str | None, Any]] = {}
+
+    @classmethod
+    def restored(cls, job_id: str, fields: dict[bytes, bytes], redis: Redis, serializer: Serializer) -> Job:
+        """RQ's `restore` would be most of a short job's cost, so what jobs have in common goes through it once."""
+        rest = fields.copy()
+        take, parse = rest.pop, datetime.fromisoformat
+        try:
+            own = {
+                "_id": job_id,
+                "_data": zlib.decompress(take(b"data")),
+                "description": take(b"description").decode() or None,
+                "meta": serializer.loads(meta) if (meta := take(b"meta", None)) else {},
+                "created_at": parse(take(b"created_at").decode()),
+                "enqueued_at": parse(take(b"enqueued_at").decode()),
+                "started_at": parse(take(b"started_at").decode()),
+                "last_heartbeat": parse(take(b"last_heartbeat").decode()),
+            }
+        except Exception:
+            job = cls(job_id, redis, serializer)
+            job.restore(fields)
+            return job
+        take(_TOKEN, None)
+        common, lists = _restore_common(redis, serializer, tuple(rest.items()))
+        job = object.__new__(cls)
+        job.__dict__ = attributes = common | own
+        for name in lists:
+            attributes[name] = attributes[name].copy()
+        return job
+
+    def _execute(self) -> Any:
+        name = self.func_name
+        if self._instance is not None or not name:
+            return super()._execute()
+        function = self._functions.get(name) or self._functions.setdefault(name, import_attribute(name))
+        result = function(*self.args, **self.kwargs)
+        return asyncio.run(result) if result is not None and asyncio.iscoroutine(result) else result
+
+
+@lru_cache(maxsize=64)
+def _restore_common(
+    redis: Redis, serializer: Serializer, fields: tuple[tuple[bytes, bytes], ...]
+) -> tuple[dict[str, Any], list[str]]:
+    """A job's attributes, and the names of those that each job needs a copy of."""
+    job = Job(None, redis, serializer)
+    job.restore({b"data": b"", **dict(fields)})
+    return vars(job), [name for name, value in vars(job).items() if isinstance(value, list)]
+
+
+class QuickQueue(Queue):
+    @cached_property
+    def started_job_registry(self) -> StartedJobRegistry:
+        return super().started_job_registry  # type: ignore[no-any-return]
+
+
+class QuickDeathPenalty(UnixSignalDeathPenalty):
+    """`signal.signal` spends ten times its system call on turning the old handler into an enum."""
+
+    def setup_death_penalty(self) -> None:
+        _signal.signal(_signal.SIGALRM, self.handle_death_penalty)
+        _signal.alarm(self._timeout)
+
+    def cancel_death_penalty(self) -> None:
+        _signal.alarm(0)

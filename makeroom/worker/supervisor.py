@@ -1,0 +1,135 @@
+"""Keeps a worker's attempts: starts them, stops them, and hands the ended ones on to be reported."""
+
+import asyncio
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from redis import Redis
+
+from makeroom.limits import Enforcer, Limits
+from makeroom.worker import inert_settling, verdicts
+from makeroom.worker.attempt import NO_SUCCESS, Attempt, Stage
+from makeroom.worker.messages import Run, Verdict
+from makeroom.worker.processes import ProcessPool
+from shared_state.records import Size, Terms
+from shared_state.stored import StoredReservation, read_terms
+
+if TYPE_CHECKING:
+    from makeroom.limits.containers import Runtime
+
+log = logging.getLogger("makeroom")
+
+
+@lru_cache(maxsize=1024)
+def _limits(terms: Terms) -> Limits:
+    memory, cpus, _ = terms.size
+    return Limits(memory if terms.caps_memory else None, cpus if terms.caps_cpus else None, cpus, terms.pids)
+
+
+class Supervisor:
+    on_end: Callable[[Attempt], None]
+
+    def __init__(
+        self,
+        redis: Redis,
+        name: str,
+        enforcer: Enforcer,
+        runtime: "Runtime | None",
+        on_fault: Callable[[], None],
+    ) -> None:
+        self._redis, self._name = redis, name
+        self.runtime = runtime
+        self.pool = ProcessPool(enforcer, on_fault)
+        self.attempts: dict[tuple[str, str], Attempt] = {}  # by job and token, until Redis has released them
+        self.unfinished = 0
+        self.taken = 0
+        self.idle_since = time.monotonic()
+        self._mutex_deadline = 0.0
+        self._is_guarding = False
+        self._loop = asyncio.get_running_loop()
+        self._settlements: queue.SimpleQueue[tuple[Attempt, Callable[[], None]]] = queue.SimpleQueue()
+        threading.Thread(target=self._settle_in_turn, name="settling", daemon=True).start()
+
+    def start(self, taken: list[StoredReservation], hashes: list[list[bytes]], taken_at: float) -> None:
+        remaining, logs = iter(hashes), log.isEnabledFor(logging.INFO)
+        for reservation in taken:
+            terms = read_terms(reservation.terms)
+            limits = _limits(terms)
+            for job in reservation.jobs:
+                run = Run(job, reservation.token, taken_at, next(remaining))
+                attempt = Attempt(self, run, terms, limits, has_mutex=job in reservation.mutexes)
+                self.attempts[job, reservation.token] = attempt
+                self.unfinished += 1
+                self.pool.request(attempt)
+                if logs:
+                    log.info("%s: started %s (%s)", terms.queue, terms.kind, job)
+        self.taken += len(hashes)
+
+    def adopt(self, job: str, token: str) -> None:
+        """For an attempt that Redis lists and we do not: it has lost the writes that ended it."""
+        terms = Terms(Size(0, 0))
+        attempt = Attempt(self, Run(job, token, time.time(), []), terms, _limits(terms))
+        attempt.verdict = verdicts.worker_lost(terms, "Redis lost its outcome")
+        self.attempts[job, token] = attempt
+        self.settle_again(attempt)
+
+    def settle_again(self, attempt: Attempt) -> None:
+        """For an ended attempt that only RQ's own code can settle."""
+
+        def end() -> None:
+            attempt.stage, attempt.success = Stage.ENDED, NO_SUCCESS
+            self.unfinished -= 1
+            self.on_end(attempt)
+
+        attempt.stage = Stage.CLEARING
+        self.unfinished += 1
+        self.settle_inert(attempt, end)
+
+    def settle_inert(self, attempt: Attempt, then: Callable[[], None]) -> None:
+        self._settlements.put((attempt, then))
+
+    def _settle_in_turn(self) -> None:
+        while True:
+            attempt, then = self._settlements.get()
+            try:
+                inert_settling.settle(
+                    self._redis, self._name, attempt.run, attempt.verdict or attempt.success
+                )
+            except Exception:
+                log.exception("cannot settle job %s", attempt.run.job)
+            self._loop.call_soon_threadsafe(then)
+
+    def ended(self, attempt: Attempt) -> None:
+        self.unfinished -= 1
+        self.idle_since = time.monotonic()
+        if attempt.verdict:
+            log.warning("job %s: %s", attempt.run.job, verdicts.text_of(attempt.verdict))
+        elif log.isEnabledFor(logging.INFO):
+            how = "failed" if attempt.failed else "finished"
+            log.info("%s: %s %s (%s)", attempt.terms.queue, how, attempt.terms.kind, attempt.run.job)
+        if attempt.has_mutex:
+            self.guard_mutexes()
+        self.on_end(attempt)
+
+    def stop(self, verdict: Callable[[Attempt], Verdict | None], job: str | None = None) -> None:
+        """Stops one job's attempt, or all."""
+        for attempt in list(self.attempts.values()):
+            if job in (None, attempt.run.job) and not attempt.is_concluding:
+                attempt.stop(verdict(attempt))
+
+    def renewed(self, mutex_deadline: float) -> None:
+        self._mutex_deadline = mutex_deadline
+        if self._is_guarding:
+            self.guard_mutexes()
+
+    def guard_mutexes(self) -> None:
+        pids = [
+            a.process.pid for a in self.attempts.values() if a.has_mutex and a.process and not a.is_concluding
+        ]
+        self._is_guarding = bool(pids)
+        self.pool.forker.guard(self._mutex_deadline, pids)

@@ -1,0 +1,107 @@
+"""A replica's background duties. They call RQ's own code, a job at a time, so they have a thread to themselves."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+from redis import Redis
+from redis.exceptions import RedisError
+
+from replica.duties.clean_up import clean_up, finish_follow_up
+from replica.duties.due_jobs import promote_due_jobs
+from replica.duties.reaping import reap
+from replica.duties.refusing import refuse_jobs
+from shared_state.config import Config
+from shared_state.decisions import Refuse
+from shared_state.inert import inert_queue
+from shared_state.scripts import Call, run
+from shared_state.settling import is_outage
+
+log = logging.getLogger("makeroom")
+_CLEAN_UP_SECONDS = 60
+
+
+class Assignment(NamedTuple):
+    config: Config
+    queues: set[str]
+    lapsed_workers: list[str]
+    has_fleet_duties: bool  # those that belong to no queue or worker
+
+
+class _Chores(msgspec.Struct):
+    now: int
+    due: list[str]
+    ready: list[str]
+    canceled: list[int]
+    follow_ups: list[str]
+
+
+class Duties:
+    def __init__(self, redis: Redis, replica: str) -> None:
+        self._redis, self._replica = redis, replica
+        self._assignment: Assignment | None = None
+        self._refusals: dict[str, tuple[str, Refuse]] = {}
+        self._canceled: dict[str, int] = {}
+        self._clean_up_at = 0.0
+        self._wake = threading.Event()
+        self._stopping = False
+        self._thread = threading.Thread(target=self._run, name="duties", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake.set()
+        # Each step is one transaction, so leaving in the middle loses nothing.
+        self._thread.join(1)
+
+    def assign(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self._wake.set()
+
+    def refuse(self, queue: str, refusal: Refuse) -> None:
+        self._refusals[refusal.class_id] = queue, refusal
+        self._wake.set()
+
+    def _run(self) -> None:
+        while self._wake.wait() and not self._stopping:
+            self._wake.clear()
+            assignment, self._assignment = self._assignment, None
+            if assignment:
+                for worker in assignment.lapsed_workers:
+                    self._do(partial(reap, self._redis, worker, assignment.config.fleet))
+                self._do(partial(self._do_chores, assignment))
+            for class_id in list(self._refusals)[:100]:
+                self._do(partial(refuse_jobs, self._redis, self._replica, *self._refusals.pop(class_id)))
+            if self._refusals:
+                self._wake.set()
+
+    def _do(self, duty: Callable[[], object]) -> None:
+        """One duty's trouble must not keep the others from being done."""
+        try:
+            duty()
+        except Exception as error:
+            if isinstance(error, RedisError) and is_outage(error):
+                log.debug("a duty waits for Redis: %s", error)
+            else:
+                log.exception("a duty failed, and will be tried again")
+
+    def _do_chores(self, assignment: Assignment) -> None:
+        queues = [(queue, self._canceled.get(queue, 0)) for queue in assignment.queues]
+        chores = msgspec.msgpack.decode(run(self._redis, Call("chores", {"queues": queues})), type=_Chores)
+        self._canceled = {queue: n for (queue, _), n in zip(queues, chores.canceled, strict=True)}
+        for queue in chores.due:
+            self._do(partial(promote_due_jobs, self._redis, queue, chores.now // 1000))
+        for queue in chores.ready:
+            self._do(inert_queue(queue, self._redis).ready_job_registry.cleanup)
+        if assignment.has_fleet_duties:
+            for job in chores.follow_ups:
+                self._do(partial(finish_follow_up, self._redis, job))
+        if time.monotonic() >= self._clean_up_at:
+            self._clean_up_at = time.monotonic() + _CLEAN_UP_SECONDS
+            clean_up(self._redis, assignment.queues, whole_fleet=assignment.has_fleet_duties)

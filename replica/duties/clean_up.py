@@ -1,0 +1,35 @@
+"""What a stock worker's maintenance does, and what a settlement that was cut short has left undone."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from redis import Redis
+from rq.group import Group
+from rq.job import JobStatus
+from rq.rate_limit import RateLimitRegistry
+from rq.worker_registration import clean_worker_registry
+
+from shared_state import keys
+from shared_state.inert import InertJob, inert_queue
+
+
+def finish_follow_up(redis: Redis, job_id: str) -> None:
+    """Both steps are safe to repeat, so nobody needs to know whether they were done."""
+    fields: Any = redis.hgetall(keys.job(job_id))
+    if fields:
+        job = InertJob(job_id, redis)
+        job.restore(fields)
+        if job.get_status(refresh=False) in (JobStatus.FINISHED, JobStatus.FAILED):
+            inert_queue(job.origin, redis).enqueue_dependents(job)
+        if job.has_rate_limit:
+            RateLimitRegistry.from_job(job).release_stale_and_enqueue(job_id)
+    redis.zrem(keys.FOLLOW_UPS, job_id)
+
+
+def clean_up(redis: Redis, queues: Iterable[str], *, whole_fleet: bool) -> None:
+    for queue in queues:
+        clean_worker_registry(inert_queue(queue, redis))
+    if whole_fleet:
+        for registry in RateLimitRegistry.all(redis):
+            registry.cleanup()
+        Group.clean_registries(connection=redis)

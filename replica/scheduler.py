@@ -1,0 +1,206 @@
+"""A replica's loop: it reads what changed, plans, and commits, with one round trip for each step."""
+
+import logging
+import os
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any
+
+from redis import Redis
+from redis.exceptions import RedisError
+
+from replica.duties import Assignment, Duties
+from replica.intake import QueueFollower
+from replica.mirror import Mirror
+from replica.planner import plan, rendezvous
+from shared_state import keys
+from shared_state.commit import Committable, commit_call
+from shared_state.config import Settings
+from shared_state.connection import check_server
+from shared_state.decisions import Refuse
+from shared_state.listener import KEY_CHANGES, Listener, own_connection
+from shared_state.scripts import Call, receive, run, send
+from shared_state.settings import store_settings
+
+log = logging.getLogger("makeroom")
+_POLL_SECONDS = 0.05  # only where the server will not tell us about new jobs
+_RETRY_SECONDS = 0.2
+_REFUSED_PAUSE = 0.002
+_DECISIONS_PER_CALL = 100
+_NEVER = float("inf")
+
+Step = list[tuple[Call, Callable[[Any], None] | None]]
+
+
+class Scheduler:
+    def __init__(self, redis: Redis, name: str, first_settings: Settings | None = None) -> None:
+        self.name = name
+        self.is_ready = False  # connected, and up to date
+        self.last_turn = time.monotonic()  # moves on during an outage too
+        self.on_pass: Callable[[float, int], None] | None = None  # told its seconds and its vetoes
+        self._redis = redis
+        self._first_settings = first_settings
+        self._duties = Duties(redis, name)
+        self._stopping = False
+        self._session = os.urandom(8).hex()
+        self._commits = 0
+
+    def stop(self) -> None:
+        """Takes effect by the next beat. Safe in a signal handler."""
+        self._stopping = True
+
+    def run(self) -> None:
+        self._duties.start()
+        while not self._stopping:
+            try:
+                self._serve()
+            except (RedisError, OSError) as error:
+                if self.is_ready:
+                    log.warning("lost Redis (%s); scheduling goes on when it is back", error)
+                self.is_ready, self.last_turn = False, time.monotonic()
+                time.sleep(_RETRY_SECONDS)
+        if self.is_ready:
+            with suppress(RedisError):
+                run(self._redis, self._beat_call(leaving=True))
+        self._duties.stop()
+
+    def _serve(self) -> None:
+        # After any break, start from nothing: Redis may have lost writes that we had seen.
+        check_server(self._redis)
+        if self._first_settings is not None:
+            store_settings(self._redis, self._first_settings, replacing=None)
+        self.mirror = Mirror(self.name)
+        self.mirror.refresh(self._redis)
+        self._follower = QueueFollower(self._redis)
+        self._all_queues: set[str] = set()
+        self._lapsed: list[str] | None = None
+        self._decisions: list[Committable] = []
+        self._beat_at = self._poll_at = self._read_at = self._last_beat = 0.0
+        connection = own_connection(self._redis)
+        try:
+            with closing(Listener(self._redis, [keys.WAKE_ALL], watch_queues=True)) as self._listener:
+                while not self._stopping:
+                    self._turn(connection)
+        finally:
+            connection.disconnect()
+
+    def _turn(self, connection: Any) -> None:
+        self._listen()
+        self.last_turn = now = time.monotonic()
+        step = self._next_step(now)
+        calls = [call for call, _ in step]
+        if calls:
+            send(connection, calls)
+            for (_, handle), answer in zip(step, receive(connection, calls), strict=True):
+                if handle:
+                    handle(answer)
+
+    def _listen(self) -> None:
+        due = (
+            0
+            if self._decisions
+            else min(self._beat_at, self._poll_at, self._read_at, self._follower.next_at())
+        )
+        for channel, content in self._listener.messages(max(0, due - time.monotonic())):
+            if channel != KEY_CHANGES:
+                self._read_at = 0
+                continue
+            for key in content or ():
+                queue = key.decode(errors="replace").removeprefix(keys.RQ_QUEUE)
+                if queue in self._follower.queues:
+                    self._follower.notice([queue])
+                elif queue not in self._all_queues and not queue.endswith(":intermediate"):
+                    self._beat_at = min(self._beat_at, self._last_beat + _POLL_SECONDS)
+
+    def _next_step(self, now: float) -> Step:
+        step: Step = [(intake.call(), None) for intake in self._follower.take_intakes()]
+        for start in range(0, len(self._decisions), _DECISIONS_PER_CALL):
+            self._commits += 1
+            decisions = self._decisions[start : start + _DECISIONS_PER_CALL]
+            call = commit_call(self.name, f"{self._session}{self._commits}", self.mirror.version, decisions)
+            step.append((call, partial(self._committed, decisions)))
+        self._decisions, self._all_refused = [], False
+        is_beat = now >= self._beat_at
+        if is_beat:
+            step.append((self._beat_call(), self._beaten))
+        must_read = bool(step) or now >= self._read_at
+        if is_beat or now >= self._poll_at:
+            self._poll_at = _NEVER if self._listener.hears_queues else now + _POLL_SECONDS
+            step.append((self._follower.poll_call(), self._polled))
+        for queue, call in self._follower.follow_calls(now):
+            step.append((call, partial(self._follower.followed, queue, now=now)))
+        if must_read:
+            step.append((self.mirror.call(), self._read))
+        return step
+
+    def _beat_call(self, *, leaving: bool = False) -> Call:
+        fleet = self.mirror.snapshot.config.fleet
+        gap = min(fleet.replica_lease, fleet.lease // 2)
+        self._last_beat = time.monotonic()
+        self._beat_at = self._last_beat + min(gap / 4000, 0.5)
+        beat = {"name": self.name, "lease": fleet.replica_lease, "worker_lease": fleet.lease, "gap": gap}
+        return Call("replica_beat", beat | {"leaving": leaving})
+
+    def _beaten(self, answer: Any) -> None:
+        queues, self._lapsed = ([name.decode(errors="replace") for name in names] for names in answer)
+        profiles = {worker.profile for worker in self.mirror.snapshot.workers.values()}
+        self._all_queues = {*queues, *(queue for profile in profiles for queue in profile.queues)}
+
+    def _polled(self, queues: list[bytes]) -> None:
+        self._follower.notice(queue.decode() for queue in queues)
+
+    def _committed(self, decisions: list[Committable], results: list[int]) -> None:
+        self._all_refused = not any(results)
+        if log.isEnabledFor(logging.DEBUG):
+            for decision, result in zip(decisions, results, strict=True):
+                log.debug("%s: %s", "committed" if result else "lost a race", decision)
+
+    def _read(self, answer: Any) -> None:
+        before = self.mirror.snapshot.replicas, len(self.mirror.snapshot.workers)
+        self.mirror.apply(answer)
+        if not self.mirror.is_complete:
+            self._read_at = 0
+            return
+        if before != (self.mirror.snapshot.replicas, len(self.mirror.snapshot.workers)):
+            self._beat_at = 0
+        if self._lapsed is not None:
+            self._share_out(self._lapsed)
+            self._lapsed = None
+        if self._all_refused:
+            # What stood in the way is usually gone in a moment. Without a pause we would spin until then.
+            time.sleep(_REFUSED_PAUSE)
+        self._plan()
+
+    def _share_out(self, lapsed: list[str]) -> None:
+        """Takes this replica's part of the queues and workers. Runs with every beat."""
+        snapshot = self.mirror.snapshot
+
+        def is_mine(key: str) -> bool:
+            return rendezvous(key, snapshot.replicas) == self.name
+
+        queues = set(filter(is_mine, self._all_queues))
+        self._follower.assign(queues, time.monotonic())
+        self._listener.listen_to([keys.WAKE_ALL, *(keys.WAKE_OWNER + name for name in snapshot.own_workers)])
+        self.mirror.read_histories(self._redis)
+        self._duties.assign(Assignment(snapshot.config, queues, [*filter(is_mine, lapsed)], is_mine("")))
+        if not self.is_ready:
+            log.info("replica %s is scheduling", self.name)
+            self.is_ready = True
+
+    def _plan(self) -> None:
+        snapshot, now = self.mirror.snapshot, self.mirror.now
+        began = time.perf_counter()
+        result = plan(snapshot, now)
+        if self.on_pass:
+            self.on_pass(time.perf_counter() - began, result.vetoes)
+        snapshot.planned()
+        self._read_at = (
+            _NEVER if result.again_at is None else time.monotonic() + (result.again_at - now) / 1000
+        )
+        for decision in result.decisions:
+            if isinstance(decision, Refuse):
+                self._duties.refuse(snapshot.waiting[decision.class_id].job_class.queue, decision)
+            else:
+                self._decisions.append(decision)

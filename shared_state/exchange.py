@@ -1,0 +1,142 @@
+"""A worker's side of the protocol: what it sends to Redis, and what it is told."""
+
+import os
+import socket
+import sys
+import time
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+from rq.defaults import DEFAULT_WORKER_TTL
+from rq.version import VERSION
+
+from shared_state import keys
+from shared_state.operations import WorkerReport
+from shared_state.records import Profile
+from shared_state.scripts import Call
+from shared_state.stored import StoredReservation
+
+
+def rq_date(moment: datetime) -> str:
+    """What RQ's `utcformat` gives for a time in UTC, at a third of its cost."""
+    return moment.isoformat(timespec="microseconds")[:26] + "Z"
+
+
+class Success(Struct, array_like=True):
+    """A plain success, in the forms that RQ stores."""
+
+    value: str | bool  # base64 of the serialized return value; False for None
+    result_ttl: str
+    started_date: str
+    ended_date: str
+    started_timestamp: str
+    ended_timestamp: str
+    has_dependencies: bool
+    seconds: float
+
+
+# A job, its usage as stored, and a packed `Success` unless it has been settled or needs no settling.
+Ending = tuple[str, str, msgspec.Raw | bool]
+
+
+class Report(Struct, omit_defaults=True):
+    free: int
+    excess: int = 0
+    endings: dict[str, list[Ending]] = {}  # by token
+    samples: dict[str, list[str]] = {}  # JSON, by kind
+    counts: dict[str, int] = {}
+    allowance: int | None = None  # the most jobs that it will take
+    stopping: bool = False
+    reconciled: bool = False  # it has killed what it was told is no longer its own
+
+
+class Answer(Struct):
+    standing: Literal["good", "lost", "unknown", "replaced"]
+    taken: list[StoredReservation] = []
+    with_dependents: list[tuple[str, str]] = []  # successes that RQ's own code must settle
+    attempts: list[tuple[str, str, bool]] = []  # if lost: job, token, and whether it may still be settled
+    config_version: int | None = None
+    drained: bool = False
+    now: int = 0
+
+
+_read_answer = msgspec.msgpack.Decoder(Answer).decode
+
+
+def read_answer(answer: list[Any]) -> tuple[Answer, list[list[bytes]]]:
+    """Also returns the hash of each job that was taken, in order, as names and values in turn."""
+    return _read_answer(answer[0]), answer[1:]
+
+
+class Session:
+    """One worker process's identity. Its calls are numbered, so each is safe to repeat until it is answered."""
+
+    def __init__(self, name: str, profile: Profile) -> None:
+        self.name, self.profile = name, profile
+        self._id = os.urandom(16).hex()
+        self._identity = {"name": name, "session": self._id}
+        self._sequence = 0
+        self._birth = rq_date(datetime.now(UTC))
+
+    @property
+    def bell(self) -> str:
+        return keys.BELL + self._id
+
+    def _beat(self, report: WorkerReport) -> dict[str, Any]:
+        registration = {
+            "birth": self._birth,
+            "last_heartbeat": rq_date(datetime.now(UTC)),
+            "queues": ",".join(self.profile.queues),
+            "pid": str(os.getpid()),
+            "hostname": socket.gethostname(),
+            "version": VERSION,
+            "python_version": sys.version,
+        }
+        return {
+            "registration": [word for pair in registration.items() for word in pair],
+            "registration_ttl": DEFAULT_WORKER_TTL + 60,
+            "report": msgspec.json.encode(report).decode(),
+            "clock": int(time.time() * 1000),
+        }
+
+    def join(self, lease: int, free: int, report: WorkerReport) -> Call:
+        self._sequence = 0
+        budget = self.profile.budget
+        return Call(
+            "join",
+            self._identity
+            | {
+                "profile": msgspec.json.encode(self.profile).decode(),
+                "queues": self.profile.queues,
+                "budget": budget._asdict()
+                | {"resources": dict(budget.resources), "jobs": self.profile.max_running},
+                "place": report.place if report.automatic_budget else None,
+                "lease": lease,
+                "free": free,
+                "beat": self._beat(report),
+            },
+        )
+
+    def exchange(self, lease: int, report: Report, beat: WorkerReport | None = None) -> Call:
+        self._sequence += 1
+        moment = datetime.now(UTC)
+        timestamp = moment.timestamp()
+        return Call(
+            "exchange",
+            {
+                **self._identity,
+                **msgspec.structs.asdict(report),
+                "sequence": self._sequence,
+                "nonce": os.urandom(16).hex(),
+                "lease": lease,
+                "date": rq_date(moment),
+                "timestamp": repr(timestamp),
+                "seconds": int(timestamp),
+                "beat": beat and self._beat(beat),
+            },
+        )
+
+    def leave(self) -> Call:
+        return Call("leave", self._identity | {"date": rq_date(datetime.now(UTC))})

@@ -1,0 +1,13 @@
+-- Where job `input.job` stands in its gang. Returns nothing if it is in none; else the gang's name, followed by
+-- its index and the count if it has begun with the others and is still one of them.
+--@include gang_record
+local job = call('HMGET', $RQ_JOB .. input.job, $JOB_GANG, $JOB_TIER)
+if not job[1] then return end
+
+local gang, members = load_gang(job[1])
+if gang and is_live(gang) and job[2] == '0' then
+  for i, member in ipairs(members) do
+    if member[1] == input.job then return { job[1], i - 1, gang.count } end
+  end
+end
+return { job[1] }
