@@ -10,7 +10,17 @@ from msgspec import Raw
 
 from makeroom.limits import Limits
 from makeroom.worker import verdicts
-from makeroom.worker.messages import Conclude, Done, Exited, MayProceed, Proceed, Run, Settling, Verdict
+from makeroom.worker.messages import (
+    Conclude,
+    Done,
+    Exited,
+    MayProceed,
+    Proceed,
+    Run,
+    Settling,
+    Skipped,
+    Verdict,
+)
 from makeroom.worker.processes import JobProcess
 from shared_state import keys
 from shared_state.records import Terms
@@ -30,11 +40,10 @@ class Stage(Enum):
 
 
 class Attempt:
-    def __init__(
-        self, supervisor: "Supervisor", run: Run, terms: Terms, limits: Limits, *, has_mutex: bool = False
-    ) -> None:
+    def __init__(self, supervisor: "Supervisor", run: Run, terms: Terms, limits: Limits) -> None:
         self._supervisor = supervisor
-        self.run, self.terms, self.limits, self.has_mutex = run, terms, limits, has_mutex
+        self.run, self.terms, self.limits = run, terms, limits
+        self.has_mutex = False
         self.stage = Stage.WAITING
         self.process: JobProcess | None = None
         self.began = self.ended = 0.0
@@ -45,21 +54,31 @@ class Attempt:
         self.failed = self.is_sampled = False
         self.memory = self.peak_memory = self.cpu_time = 0
         self._done = False
+        self.defer: Callable[[Callable[[], None]], None] | None = None  # while a series decides where it runs
+        self.in_doubt: tuple[int, str] | None = None  # the `Skipped` that would mean that it has not begun
 
     @property
     def fields(self) -> dict[bytes, bytes]:
         return dict(zip(self.run.fields[::2], self.run.fields[1::2], strict=True))
 
+    @property
+    def has_image(self) -> bool:
+        return keys.JOB_IMAGE.encode() in self.run.fields[::2]
+
+    def enter(self, process: JobProcess) -> None:
+        self.stage, self.process, self.in_doubt = Stage.RUNNING, process, None
+        if not self.is_concluding:
+            self.began = time.monotonic()
+
     def begin(self, process: JobProcess) -> None:
-        self.stage, self.process = Stage.RUNNING, process
+        self.enter(process)
         if self.is_concluding:
             assert self.verdict
             process.channel.send(Conclude(self.run.job, self.run.token, self.run.taken_at, self.verdict))
             return
-        self.began = time.monotonic()
         if self.has_mutex:
             self._supervisor.guard_mutexes()
-        if self._supervisor.runtime and keys.JOB_IMAGE.encode() in self.run.fields[::2]:
+        if self._supervisor.runtime and self.has_image:
             process.cell = self._supervisor.runtime.open(process.cell, self.limits)
             self.run.environment = dict(process.cell.environment)
         process.channel.send(self.run)
@@ -73,28 +92,37 @@ class Attempt:
                 self.process.channel.send(Proceed())
         elif isinstance(message, Settling):
             self.is_settling = True
+        elif isinstance(message, Skipped) and (message.number, message.job) == self.in_doubt:
+            process, self.process, self.stage = self.process, None, Stage.WAITING
+            self._supervisor.pool.give_back(process)
+            self._supervisor.pool.request(self)
+
+    def record(self, done: Done) -> None:
+        self.success, self.failed, self._done = done.success, done.failed, True
+        if not self.is_concluding:
+            self.ended = self.began + done.run_time
+            self.peak_memory, self.cpu_time = max(self.peak_memory, done.peak_memory), done.cpu_time
+        if done.reusable:
+            self._supervisor.dispatcher.learn(self.terms.kind, done.run_time)
 
     def _finish(self, done: Done) -> None:
         process, pool = self.process, self._supervisor.pool
         assert process
-        self.success, self.failed, self._done = done.success, done.failed, True
-        if not self.is_concluding:
-            self.ended = time.monotonic()
-            self.peak_memory, self.cpu_time = max(self.peak_memory, done.peak_memory), done.cpu_time
+        self.record(done)
         if done.reusable:
             process.kept_memory = done.kept_memory
-            self._end()
+            self.end()
             pool.give_back(process)
         else:
             # It ends by itself now, which is cheaper to wait for than to force.
             self.stage = Stage.CLEARING
-            self._timer = asyncio.get_running_loop().call_later(0.1, pool.retire, process, self._end)
+            self._timer = asyncio.get_running_loop().call_later(0.1, pool.retire, process, self.end)
 
     def process_exited(self, exited: Exited) -> None:
         assert self.process
         if self._done:
             self._timer.cancel()
-            self._supervisor.pool.retire(self.process, self._end)
+            self._supervisor.pool.retire(self.process, self.end)
         elif exited.guarded:
             why = "it has a mutex, and its worker was cut off from Redis for nearly `fleet.lost_after`"
             self.stop(verdicts.worker_lost(self.terms, why))
@@ -115,10 +143,13 @@ class Attempt:
         pool = self._supervisor.pool
         if self.stage not in (Stage.WAITING, Stage.RUNNING):
             return
+        if self.defer:
+            self.defer(lambda: self.stop(verdict))
+            return
         if not self.is_concluding:
             self.verdict, self.ended = verdict, time.monotonic()
         stage, self.stage, self.failed = self.stage, Stage.CLEARING, True
-        then: Callable[[], None] = self._conclude if verdict else self._end
+        then: Callable[[], None] = self._conclude if verdict else self.end
         if stage == Stage.WAITING:
             pool.withdraw(self)
             then()
@@ -130,12 +161,12 @@ class Attempt:
         pool = self._supervisor.pool
         self.process = None
         if self.is_concluding or not (pool.can_fork and has_callbacks(self.fields)):
-            self._supervisor.settle_inert(self, self._end)
+            self._supervisor.settle_inert(self, self.end)
             return
         self.is_concluding, self.stage = True, Stage.WAITING
         self.limits = Limits(None, None, self.limits.weight, None)
         pool.request(self)
 
-    def _end(self) -> None:
+    def end(self) -> None:
         self.stage, self.process = Stage.ENDED, None
         self._supervisor.ended(self)

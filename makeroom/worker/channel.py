@@ -20,6 +20,15 @@ class Channel:
         sock.setblocking(False)
         self._loop.add_reader(sock.fileno(), self.read)
 
+    def pause(self) -> None:
+        """Until `resume`, messages are delivered only by calls of `read`."""
+        if self.is_open:
+            self._loop.remove_reader(self._socket.fileno())
+
+    def resume(self) -> None:
+        if self.is_open:
+            self._loop.add_reader(self._socket.fileno(), self.read)
+
     def send(self, message: Message) -> None:
         """The other end answers each message before it gets another."""
         self._unsent = memoryview(frame(message))

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -11,7 +12,20 @@ import msgspec
 from makeroom.limits import CELL_VARIABLE
 from makeroom.worker import kernel
 from makeroom.worker.footprint import Footprint, has_children
-from makeroom.worker.messages import Conclude, Done, Frames, MayProceed, Message, Ready, Run, Settling, frame
+from makeroom.worker.messages import (
+    SERIES_BELL,
+    Conclude,
+    Done,
+    Frames,
+    MayProceed,
+    Message,
+    Ready,
+    Run,
+    RunSeries,
+    Settling,
+    Skipped,
+    frame,
+)
 from makeroom.worker.options import JobOptions
 from makeroom.worker.performing import Performer
 
@@ -56,6 +70,31 @@ def _flush() -> None:
             stream.flush()
 
 
+def _run(link: WorkerLink, performer: Performer, task: Run | Conclude) -> bool:
+    """Returns whether the process may run another."""
+    began, reuse = time.monotonic(), performer.options.reuse_processes
+    outcome = performer.run(task) if isinstance(task, Run) else performer.conclude(task)
+    _flush()
+    measure = link.footprint.end_job(goes_on=reuse)
+    goes_on = reuse and outcome.is_clean and not measure.has_grown and not has_children()
+    success = msgspec.Raw(_pack(outcome.success or False))
+    link.send(Done(success, outcome.failed, time.monotonic() - began, *measure[:3], reusable=goes_on))
+    return goes_on
+
+
+def _run_series(link: WorkerLink, performer: Performer, series: RunSeries) -> bool:
+    for index, run in enumerate(series.runs):
+        # The clock is read after the previous report has been sent. The worker relies on that order.
+        if index and time.monotonic() >= series.deadline:
+            link.send(Skipped(series.number, run.job))
+            break
+        if not _run(link, performer, run):
+            return False
+    with suppress(OSError):
+        os.kill(series.worker_pid, SERIES_BELL)
+    return True
+
+
 def serve(descriptor: int, performer: Performer, *, warm_up: bool) -> NoReturn:
     os.setsid()
     os.set_inheritable(descriptor, False)
@@ -69,15 +108,11 @@ def serve(descriptor: int, performer: Performer, *, warm_up: bool) -> NoReturn:
     if warm_up:
         performer.warm_up()
     link.send(Ready(os.getpid()))
-    goes_on = performer.options.reuse_processes
     while True:
-        task: Run | Conclude = link.receive()
-        outcome = performer.run(task) if isinstance(task, Run) else performer.conclude(task)
-        _flush()
-        measure = link.footprint.end_job(goes_on=goes_on)
-        goes_on = goes_on and outcome.is_clean and not measure.has_grown and not has_children()
-        success = msgspec.Raw(_pack(outcome.success or False))
-        link.send(Done(success, outcome.failed, *measure[:3], reusable=goes_on))
+        task: Run | RunSeries | Conclude = link.receive()
+        goes_on = (
+            _run_series(link, performer, task) if isinstance(task, RunSeries) else _run(link, performer, task)
+        )
         if not goes_on:
             os._exit(0)
 

@@ -1,11 +1,15 @@
 """What a worker, its fork server and its job processes say to each other, and the framing that carries it."""
 
+import signal
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
 from makeroom.worker.options import JobOptions
+
+# How a job process says that a series is through. A process that does not expect this signal ignores it.
+SERIES_BELL = signal.SIGURG
 
 
 class Message(Struct, array_like=True, tag=True):
@@ -67,6 +71,15 @@ class Run(Message):
     environment: dict[str, str] | None = None
 
 
+class RunSeries(Message):
+    """Run these in turn, but start none after the first once the monotonic clock has reached the deadline."""
+
+    number: int
+    runs: list[Run]
+    deadline: float
+    worker_pid: int
+
+
 class Conclude(Message):
     """Run the callbacks of a job whose own process is gone, and settle it."""
 
@@ -95,9 +108,17 @@ class Settling(Message):
     """The job has ended. The rest may take as long as an outage does."""
 
 
+class Skipped(Message):
+    """The deadline of a series came before this job."""
+
+    number: int
+    job: str
+
+
 class Done(Message):
     success: Raw  # a `Success`, or False if the process has settled the job
     failed: bool
+    run_time: float
     peak_memory: int
     cpu_time: int
     kept_memory: int
@@ -123,6 +144,8 @@ class Frames:
         | Started
         | Exited
         | Run
+        | RunSeries
+        | Skipped
         | Conclude
         | Proceed
         | Ready

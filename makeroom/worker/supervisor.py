@@ -16,6 +16,7 @@ from makeroom.worker import inert_settling, verdicts
 from makeroom.worker.attempt import NO_SUCCESS, Attempt, Stage
 from makeroom.worker.messages import Run, Verdict
 from makeroom.worker.processes import ProcessPool
+from makeroom.worker.series import Dispatcher
 from shared_state.records import Size, Terms
 from shared_state.stored import StoredReservation, read_terms
 
@@ -45,6 +46,7 @@ class Supervisor:
         self._redis, self._name = redis, name
         self.runtime = runtime
         self.pool = ProcessPool(enforcer, on_fault)
+        self.dispatcher = Dispatcher(self.pool)
         self.attempts: dict[tuple[str, str], Attempt] = {}  # by job and token, until Redis has released them
         self.unfinished = 0
         self.taken = 0
@@ -59,15 +61,20 @@ class Supervisor:
         remaining, logs = iter(hashes), log.isEnabledFor(logging.INFO)
         for reservation in taken:
             terms = read_terms(reservation.terms)
-            limits = _limits(terms)
+            limits, token, without_mutex = _limits(terms), reservation.token, []
+            self.unfinished += len(reservation.jobs)
             for job in reservation.jobs:
-                run = Run(job, reservation.token, taken_at, next(remaining))
-                attempt = Attempt(self, run, terms, limits, has_mutex=job in reservation.mutexes)
-                self.attempts[job, reservation.token] = attempt
-                self.unfinished += 1
-                self.pool.request(attempt)
+                attempt = Attempt(self, Run(job, token, taken_at, next(remaining)), terms, limits)
+                self.attempts[job, token] = attempt
                 if logs:
                     log.info("%s: started %s (%s)", terms.queue, terms.kind, job)
+                if job in reservation.mutexes:
+                    attempt.has_mutex = True
+                    self.pool.request(attempt)
+                else:
+                    without_mutex.append(attempt)
+            if without_mutex:
+                self.dispatcher.dispatch(without_mutex)
         self.taken += len(hashes)
 
     def adopt(self, job: str, token: str) -> None:

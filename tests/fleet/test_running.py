@@ -205,3 +205,23 @@ def test_a_worker_says_when_the_application_has_one_of_our_package_names(cluster
 
     assert worker.wait(20) == 2
     assert "top-level `replica`" in worker.log
+
+
+def test_brief_jobs_neither_wait_behind_a_slow_one_nor_share_its_fate(cluster, tmp_path):
+    cluster.replica(wait=False)
+    cluster.worker("--reuse-processes", "-q", memory="4g", cpus=32)
+    queue, log, gate = cluster.queue(), tmp_path / "log", tmp_path / "gate"
+    meta = {"makeroom": {"memory": "64m", "cpus": 1, "kind": "brief"}}
+    odd_ones = {
+        400: (jobs.gated, [gate]),
+        470: (jobs.die, []),
+        540: (jobs.fail, []),
+        541: (jobs.gated, [gate]),
+    }
+    calls = [odd_ones.get(number, (jobs.record, [log, number])) for number in range(700)]
+    sent = queue.enqueue_many([queue.prepare_data(*call, meta=meta) for call in calls])
+
+    wait_until(lambda: len(queue.finished_job_registry) == 696 and len(queue.failed_job_registry) == 2)
+    assert sorted(map(int, jobs.lines(log))) == [number for number in range(700) if number not in odd_ones]
+    assert set(queue.failed_job_registry.get_job_ids()) == {sent[470].id, sent[540].id}
+    assert set(queue.started_job_registry.get_job_ids()) == {sent[400].id, sent[541].id}
