@@ -55,7 +55,7 @@ class Report(Struct, omit_defaults=True):
 class Answer(Struct):
     standing: Literal["good", "lost", "unknown", "replaced"]
     taken: list[StoredReservation] = []
-    with_dependents: list[tuple[str, str]] = []  # successes that RQ's own code must settle
+    with_dependents: list[tuple[str, str]] = []  # ended attempts that RQ's own code must settle
     attempts: list[tuple[str, str, bool]] = []  # if lost: job, token, and whether it may still be settled
     config_version: int | None = None
     drained: bool = False
@@ -102,7 +102,6 @@ class Session:
         }
 
     def join(self, lease: int, free: int, report: WorkerReport) -> Call:
-        self._sequence = 0
         budget = self.profile.budget
         return Call(
             "join",
@@ -115,6 +114,7 @@ class Session:
                 "place": report.place if report.automatic_budget else None,
                 "lease": lease,
                 "free": free,
+                "sequence": self._sequence,
                 "beat": self._beat(report),
             },
         )
@@ -133,7 +133,6 @@ class Session:
                 "lease": lease,
                 "date": rq_date(moment),
                 "timestamp": repr(timestamp),
-                "seconds": int(timestamp),
                 "beat": beat and self._beat(beat),
             },
         )

@@ -4,6 +4,7 @@ RQ's first writing transaction, with any direct writes to the job's hash before 
 checks the token and then runs those commands. After that the connection is an ordinary one.
 """
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +14,10 @@ from redis.client import Pipeline
 from redis.exceptions import RedisError, WatchError
 
 from shared_state import keys
+from shared_state.errors import MakeroomError
 from shared_state.scripts import Call, run
 
+_LARGEST_VALUE = 512 << 20
 _READS = {"HGET", "HGETALL", "SMEMBERS", "EXISTS", "ZRANGE", "ZSCORE"}
 
 
@@ -64,7 +67,13 @@ class FencedRedis(Redis):
             self._also(pipeline)
         commands = self._deferred + [args for args, _ in pipeline.command_stack]
         header = {name: getattr(self.claim, name) for name in Claim.__struct_fields__}
-        words = (word for command in commands for word in command)
+        header["seconds"] = int(time.time())
+        words = [word for command in commands for word in command]
+        # Redis would drop the connection, which looks like an outage.
+        if any(isinstance(word, bytes | str) and len(word) > _LARGEST_VALUE for word in words):
+            raise MakeroomError(
+                "its result is more than the 512 MiB that Redis takes; return where to find it"
+            )
         call = Call("fenced", header | {"lengths": [len(command) for command in commands]}, *words)
         pipeline.command_stack = []
         try:

@@ -64,6 +64,7 @@ COOLDOWNS = PREFIX + "cooldowns"  # hash: job -> its cooldown
 KINDS = PREFIX + "kinds"  # zset: JSON of project and kind -> when a sample was last added
 HISTORY = PREFIX + "history:"  # per member of KINDS, a list of samples, newest first
 COUNTERS = PREFIX + "counters"
+CLAIMED_COUNTS = COUNTERS + ":claimed"  # the part of each counter that some replica has exported
 FAILURES = PREFIX + "failures"  # list, newest first
 FOLLOW_UPS = PREFIX + "follow-ups"  # zset: settled jobs whose dependents or rate limit may be unattended
 OUTPUT = PREFIX + "output:"

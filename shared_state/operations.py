@@ -16,6 +16,7 @@ from shared_state.inert import InertJob
 from shared_state.records import JobClass
 from shared_state.scripts import Call, run
 
+_HISTOGRAMS = b"scheduler."
 _ENDED = (JobStatus.FINISHED, JobStatus.FAILED, JobStatus.STOPPED, JobStatus.CANCELED)
 
 
@@ -157,7 +158,7 @@ def worker_reports(redis: Redis) -> dict[str, WorkerReport]:
 def read_counters(redis: Redis) -> dict[str, int]:
     """Totals such as `holds:held`, `outcomes:finished`, `declines` and `lost-leases`."""
     stored: Any = redis.hgetall(keys.COUNTERS)
-    return {name.decode(): int(value) for name, value in stored.items()}
+    return {name.decode(): int(value) for name, value in stored.items() if not name.startswith(_HISTOGRAMS)}
 
 
 def recent_failures(redis: Redis) -> list[Failure]:

@@ -5,7 +5,7 @@ local FOLLOW_UP_DELAY = 2000
 
 local function let_status_win(queue)
   for _, id in ipairs(call('ZRANGE', $RQ_CANCELED .. queue, -200, -1)) do
-    if call('HGET', $RQ_JOB .. id, 'status') == 'canceled' then
+    if job_fields(id, 'status')[1] == 'canceled' then
       for _, registry in ipairs({ $RQ_FINISHED, $RQ_FAILED, $RQ_SCHEDULED, $RQ_DEFERRED, $RQ_READY }) do
         call('ZREM', registry .. queue, id)
       end

@@ -72,7 +72,10 @@ for _, reservation in ipairs(worker.ledger) do
   if reservation.token and (reservation.delivered or input.sequence) == input.sequence then
     reservation.delivered = input.sequence
     summary.taken[#summary.taken + 1] = reservation
-    for _, id in ipairs(reservation.jobs) do answer[#answer + 1] = call('HGETALL', $RQ_JOB .. id) end
+    for _, id in ipairs(reservation.jobs) do
+      local fields = redis.pcall('HGETALL', $RQ_JOB .. id)
+      answer[#answer + 1] = fields.err and {} or fields
+    end
   end
 end
 if input.beat then summary.config_version = tonumber(call('ZSCORE', $CHANGES, 'config') or 0) end

@@ -7,12 +7,12 @@
 --@include fence
 local KEPT_FAILURES = 100
 local id, key, waiting = input.job, $RQ_JOB .. input.job, input.waiting
-if call('HGET', key, $JOB_RECEIPT) == input.token then return 1 end
+if job_fields(id, $JOB_RECEIPT)[1] == input.token then return 1 end
 
 if waiting then
   local class, stamp = read_entry(waiting.queue, id)
   if class ~= waiting.class or call('HEXISTS', $ATTEMPTS, id) == 1 then return 0 end
-  local job = call('HMGET', key, 'status', 'enqueued_at')
+  local job = job_fields(id, 'status', 'enqueued_at')
   local is_queued = job[1] == 'queued'
   if is_queued and (job[2] or '') ~= stamp then
     unsort(waiting.queue, id, job[2] or '')
@@ -28,9 +28,14 @@ else
   if not may_settle(id, input.token) or worker and has_lease(worker) then return 0 end
 end
 
-local from = 2
+local from, skew = 2, input.seconds - clock[1]
 for _, length in ipairs(input.lengths) do
-  call(unpack(ARGV, from, from + length - 1))
+  -- RQ times a retry or a repeat by the caller's clock, but replicas promote it by ours.
+  if math.abs(skew) > 5 and ARGV[from] == 'ZADD' and ARGV[from + 1]:sub(1, #$RQ_SCHEDULED) == $RQ_SCHEDULED then
+    ARGV[from + 2] = digits(ARGV[from + 2] - skew)
+  end
+  -- As in a transaction, a command that meets a key of the wrong type does not keep the others from running.
+  redis.pcall(unpack(ARGV, from, from + length - 1))
   from = from + length
 end
 count('outcomes:' .. input.outcome)

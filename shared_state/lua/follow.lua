@@ -24,7 +24,7 @@ local function trim_edge(rank)
   while effort > 0 do
     local id = indexed_at(rank)
     if not id then return end
-    local job = call('HMGET', $RQ_JOB .. id, 'status', 'enqueued_at')
+    local job = job_fields(id, 'status', 'enqueued_at')
     if job[1] == 'queued' and (job[2] or '') == select(2, read_entry(queue, id)) then return id end
     drop(id, 2)
   end

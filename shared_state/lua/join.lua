@@ -32,7 +32,7 @@ if previous then
 end
 local worker = {
   name = input.name, session = input.session, place = input.place, queues = input.queues, budget = input.budget,
-  ledger = {}, sequence = 0, free = input.free, renewed = now, lease_end = now + input.lease,
+  ledger = {}, sequence = input.sequence, free = input.free, renewed = now, lease_end = now + input.lease,
 }
 call('DEL', $RQ_WORKER .. worker.name, $RQ_WORKER .. worker.name .. ':executions')
 call('HSET', $WORKER .. worker.name, 'profile', input.profile)

@@ -20,6 +20,7 @@ ENDED = ("finished", "failed", "stopped", "canceled")
 
 class Process(subprocess.Popen):
     name: str
+    role: str
     log_path: Path
 
     @property
@@ -47,10 +48,22 @@ class Cluster:
     def configure(self, toml):
         assert store_settings(self.redis, tomllib.loads(toml), replacing=load_settings(self.redis))
 
+    def launcher(self, role, name):
+        return ["makeroom"]
+
     def start(self, role, *arguments, name=None, env=None):
         """Does not wait for it."""
         name = name or f"{role}-{sum(process.name.startswith(role) for process in self.processes) + 1}"
-        command = [sys.executable, "-P", "-m", "makeroom", role, "--name", name, "--exit-with-parent"]
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            *self.launcher(role, name),
+            role,
+            "--name",
+            name,
+            "--exit-with-parent",
+        ]
         log_path = self.folder / f"{name}.{len(self.processes)}.log"
         with log_path.open("wb") as log:
             process = Process(
@@ -61,7 +74,7 @@ class Cluster:
                 stdout=log,
                 stderr=log,
             )
-        process.name, process.log_path = name, log_path
+        process.name, process.role, process.log_path = name, role, log_path
         self.processes.append(process)
         return process
 
@@ -124,7 +137,7 @@ class Cluster:
     def stop(self):
         for process in self.processes:
             process.send_signal(signal.SIGCONT)
-            process.send_signal(signal.SIGQUIT if "worker" in process.args[4] else signal.SIGKILL)
+            process.send_signal(signal.SIGQUIT if process.role == "worker" else signal.SIGKILL)
         for process in self.processes:
             try:
                 process.wait(20)

@@ -18,10 +18,19 @@ local function count(counter, amount)
   call('HINCRBY', $COUNTERS, counter, amount or 1)
 end
 
+-- Anybody can write to a job's key. One that holds no hash reads as a job that is gone.
+local function job_fields(id, ...)
+  return redis.pcall('HMGET', $RQ_JOB .. id, ...)
+end
+
+local function has_job(id)
+  return redis.pcall('HEXISTS', $RQ_JOB .. id, 'status') == 1
+end
+
 -- Adds a line to the story that `explain` tells, keeping only its end.
 local function tell(id, text)
   local key = $RQ_JOB .. id
-  if call('EXISTS', key) == 0 then return end
+  if not has_job(id) then return end
   local story = (call('HGET', key, $JOB_STORY) or '') .. digits(now) .. ' ' .. text:gsub('\n', ' ') .. '\n'
   if #story > 4000 then story = story:sub(-3000):gsub('^[^\n]*\n', '') end
   call('HSET', key, $JOB_STORY, story)

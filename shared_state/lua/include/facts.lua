@@ -1,6 +1,6 @@
 -- What a replica needs to tell a job's class, without moving large arguments across the network.
 local function read_job(id)
-  return redis.pcall('HMGET', $RQ_JOB .. id, 'status', 'enqueued_at', 'data', 'meta', 'timeout', $JOB_FUNCTION,
+  return job_fields(id, 'status', 'enqueued_at', 'data', 'meta', 'timeout', $JOB_FUNCTION,
     $JOB_IMAGE, $JOB_REQUEST, $JOB_MUTEX, $JOB_TIER, $JOB_GANG, $JOB_GROWN)
 end
 

@@ -1,5 +1,5 @@
 -- Only the current attempt, on a job that is still started, may write an outcome.
 local function may_settle(id, token)
-  local job = call('HMGET', $RQ_JOB .. id, 'status', $JOB_TOKEN)
+  local job = job_fields(id, 'status', $JOB_TOKEN)
   return job[1] == 'started' and job[2] == token
 end

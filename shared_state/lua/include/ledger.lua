@@ -75,7 +75,7 @@ local function release(worker, reservation, ids)
   for i, id in ipairs(ids) do
     names[i] = id .. ':' .. reservation.token
     keys[i] = $RQ_EXECUTION .. names[i]
-    call('ZREM', $RQ_EXECUTIONS .. id, reservation.token)
+    redis.pcall('ZREM', $RQ_EXECUTIONS .. id, reservation.token)
   end
   call('DEL', unpack(keys))
   call('ZREM', $RQ_STARTED .. reservation.queue, unpack(names))

@@ -114,7 +114,7 @@ local function is_whole(place, ids)
     waiting[id] = true
   end
   for _, id in ipairs(call('SMEMBERS', $GANG_MEMBERS .. call('HGET', $CLASS .. place.class, 'gang'))) do
-    if not waiting[id] and call('HGET', $RQ_JOB .. id, 'status') == 'queued' then
+    if not waiting[id] and job_fields(id, 'status')[1] == 'queued' then
       local class = read_entry(place.queue, id)
       if not class or class == '' or class == place.class then return false end
     end

@@ -8,10 +8,10 @@ local function write_success(worker, id, token, usage, success)
   call('HSET', key, 'status', 'finished', 'started_at', started_date, 'ended_at', ended_date,
     'last_heartbeat', ended_date, $JOB_TOKEN, '', $JOB_USAGE, usage)
   if value then
-    call('XADD', results, 'MAXLEN', '~', '10', '*', 'type', '1', 'worker_name', worker.name, 'return_value', value,
+    redis.pcall('XADD', results, 'MAXLEN', '~', '10', '*', 'type', '1', 'worker_name', worker.name, 'return_value', value,
       'execution_id', token, 'execution_started_at', started, 'execution_ended_at', ended)
   else
-    call('XADD', results, 'MAXLEN', '~', '10', '*', 'type', '1', 'worker_name', worker.name,
+    redis.pcall('XADD', results, 'MAXLEN', '~', '10', '*', 'type', '1', 'worker_name', worker.name,
       'execution_id', token, 'execution_started_at', started, 'execution_ended_at', ended)
   end
   if ttl == '-1' then
@@ -21,7 +21,7 @@ local function write_success(worker, id, token, usage, success)
   call('EXPIRE', results, ttl)
   call('EXPIRE', key, ttl)
   if has_dependencies then call('EXPIRE', $RQ_JOB .. ':' .. id .. ':dependencies', ttl) end
-  return digits(input.seconds + ttl)
+  return digits(clock[1] + ttl)
 end
 
 local function settle_reservation(worker, reservation, endings, with_dependents)
@@ -34,9 +34,9 @@ local function settle_reservation(worker, reservation, endings, with_dependents)
     local id, usage, success = ending[1], ending[2], ending[3]
     if not reserved[id] then
       id = nil
-    elseif not (success and may_settle(id, token)) then
-      if call('EXISTS', $RQ_JOB .. id) == 1 then call('HSET', $RQ_JOB .. id, $JOB_USAGE, usage) end
-    elseif any_dependents and call('EXISTS', dependents[i]) == 1 then
+    elseif not may_settle(id, token) then
+      if has_job(id) then call('HSET', $RQ_JOB .. id, $JOB_USAGE, usage) end
+    elseif not success or any_dependents and call('EXISTS', dependents[i]) == 1 then
       with_dependents[#with_dependents + 1] = { id, token }
       id = nil
     else
@@ -55,7 +55,8 @@ local function settle_reservation(worker, reservation, endings, with_dependents)
   release(worker, reservation, ended)
 end
 
--- Returns the successes that have dependents: they stay reserved until RQ's own code has settled them.
+-- Returns the attempts that stay reserved until RQ's own code has settled them: successes that have dependents,
+-- and attempts whose outcome was never written, or was lost.
 local function settle(worker, endings_by_token)
   local with_dependents = {}
   for _, reservation in ipairs(worker.ledger) do

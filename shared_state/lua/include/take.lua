@@ -11,7 +11,7 @@ local function still_queued(reservation)
   local queue, ids, good, changed = reservation.queue, reservation.jobs, {}, {}
   for i, entry in ipairs(call('HMGET', $ENTRIES .. queue, unpack(ids))) do
     local id, class, stamp = ids[i], nil, nil
-    local job = call('HMGET', $RQ_JOB .. id, 'status', 'enqueued_at')
+    local job = job_fields(id, 'status', 'enqueued_at')
     if entry then class, stamp = unpacked(entry) end
     if class == reservation.class and job[1] == 'queued' and (job[2] or '') == stamp then
       good[#good + 1] = id
@@ -54,7 +54,7 @@ local function write_started(worker, reservation)
     call('PERSIST', key)
     call('HSET', $RQ_EXECUTION .. name, 'id', token, 'job_id', id, 'created_at', input.timestamp,
       'last_heartbeat', input.timestamp, 'worker_name', worker.name)
-    call('ZADD', $RQ_EXECUTIONS .. id, deadline, token)
+    redis.pcall('ZADD', $RQ_EXECUTIONS .. id, deadline, token)
     started[2 * i - 1], started[2 * i], names[i] = deadline, name, name
     if reservation.gang then
       call('HSET', key, $JOB_TIER, 0)
@@ -158,9 +158,9 @@ local function renew_attempts(worker)
       for _, id in ipairs(reservation.jobs) do
         local name = id .. ':' .. reservation.token
         if call('ZADD', $RQ_STARTED .. reservation.queue, 'XX', 'CH', clock[1] + RQ_PATIENCE, name) == 1 then
-          call('ZADD', $RQ_EXECUTIONS .. id, 'XX', clock[1] + RQ_PATIENCE, reservation.token)
+          redis.pcall('ZADD', $RQ_EXECUTIONS .. id, 'XX', clock[1] + RQ_PATIENCE, reservation.token)
           call('HSET', $RQ_EXECUTION .. name, 'last_heartbeat', input.timestamp)
-          if call('EXISTS', $RQ_JOB .. id) == 1 then call('HSET', $RQ_JOB .. id, 'last_heartbeat', input.date) end
+          if has_job(id) then call('HSET', $RQ_JOB .. id, 'last_heartbeat', input.date) end
         end
       end
     end
