@@ -1,0 +1,1 @@
+"""Measures makeroom and its peers on one Redis. Run it with `scripts/bench`."""

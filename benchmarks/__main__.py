@@ -1,0 +1,36 @@
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+from benchmarks.backlog import blocked, idle, million
+from benchmarks.batching import batching
+from benchmarks.everyday import everyday
+from benchmarks.large_fleet import large_fleet
+from benchmarks.versus import latency, metrics, throughput
+from tests.harness.server import Server
+
+PARTS = {
+    part.__name__: part
+    for part in (throughput, latency, metrics, million, blocked, large_fleet, idle, batching, everyday)
+}
+
+parser = argparse.ArgumentParser("scripts/bench", description="Run it on a machine that does nothing else.")
+parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
+parser.add_argument("--rounds", type=int, default=3, help="how many runs each median is taken from")
+arguments = parser.parse_args()
+if unknown := [name for name in arguments.parts if name not in PARTS]:
+    parser.error(f"there is no part {unknown[0]!r}")
+
+with tempfile.TemporaryDirectory() as folder:
+    server = Server(Path(folder))
+    try:
+        version = server.redis.info("server")["redis_version"]
+        print(
+            f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, Redis {version}"
+        )
+        for name in arguments.parts or PARTS:
+            PARTS[name](server, arguments.rounds)
+    finally:
+        server.kill()

@@ -1,0 +1,48 @@
+"""`makeroom worker` with another batching policy, which writes down each batch: MODULE POLICY LOG ARGUMENTS..."""
+
+import atexit
+import json
+import sys
+import time
+from pathlib import Path
+
+from makeroom.cli import main
+from makeroom.worker import batching, reporter
+
+policy, log = sys.argv.pop(1), Path(sys.argv.pop(1))
+batches = []
+
+
+class Recorded(batching.Batcher):
+    timed_out = False
+
+    def patience(self, size, in_flight, waited):
+        patience = super().patience(size, in_flight, waited)
+        self.timed_out, self.waited = not patience and not self.is_ready(size, in_flight), waited
+        return patience
+
+    def fired(self, size, duration):
+        batches.append((time.time(), self.timed_out, self.waited))
+        super().fired(size, duration)
+
+
+class RisingOnly(Recorded):
+    def is_ready(self, size, in_flight):
+        return size >= min(self._cap, self.watermark)
+
+    def fired(self, size, duration):
+        highest = max(self.watermark, size)
+        super().fired(size, duration)
+        self.watermark = highest
+
+
+class Unbatched(Recorded):
+    def __init__(self, cap):
+        super().__init__(1)
+
+
+reporter.Batcher = {"relaxing": Recorded, "rising only": RisingOnly, "no batching": Unbatched}[policy]
+if policy == "no batching":
+    reporter.MAX_BATCH = 1
+atexit.register(lambda: log.write_text(json.dumps(batches)))
+main()

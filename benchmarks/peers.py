@@ -1,0 +1,129 @@
+"""The other queues: each installed in an environment of its own, and run as its docs advise for short jobs."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from benchmarks.measuring import seconds_until
+
+APPS = Path(__file__).with_name("apps")
+ENVIRONMENTS = Path(__file__).parents[1] / ".tools" / "peers"
+
+
+class Peer(NamedTuple):
+    title: str
+    app: str
+    packages: str
+    worker: str  # the command of one of the two workers; {n} is how many jobs it runs at once
+    jobs: int  # enough for a few seconds
+
+    @property
+    def bin(self):
+        return ENVIRONMENTS / self.app / "bin"
+
+
+FORKING_RQ = Peer("RQ, forking", "rq", "rq", "python rq_app.py work fork {n}", 1000)
+CELERY = Peer(
+    "Celery, prefork",
+    "celery",
+    "celery[redis]",
+    "celery -A celery_app worker -c {n} -n w{index} -l WARNING --without-gossip --without-mingle --without-heartbeat",
+    5000,
+)
+PEERS = (
+    FORKING_RQ,
+    Peer("RQ, SimpleWorker", "rq", "rq", "python rq_app.py work simple {n}", 3000),
+    CELERY,
+    Peer("Dramatiq, threads", "dramatiq", "dramatiq[redis]", "dramatiq dramatiq_app -p 1 -t {n}", 12_000),
+    Peer("Huey, processes", "huey", "huey", "huey_consumer huey_app.huey -k process -w {n} -q -n", 15_000),
+    Peer("Huey, threads", "huey", "huey", "huey_consumer huey_app.huey -k thread -w {n} -q -n", 15_000),
+    Peer(
+        "Taskiq, streams",
+        "taskiq",
+        "taskiq taskiq-redis uvloop",
+        "taskiq worker taskiq_app:broker --workers 1 --max-async-tasks {n} --max-prefetch {n} --log-level WARNING",
+        15_000,
+    ),
+)
+
+
+def install(peer):
+    """Returns its version."""
+    uv, python = os.getenv("UV") or shutil.which("uv"), peer.bin / "python"
+    if not python.exists():
+        subprocess.run([uv, "venv", "-q", "--python", sys.executable, peer.bin.parent], check=True)
+    packages = [*peer.packages.split(), "redis", "hiredis"]
+    subprocess.run(
+        [uv, "pip", "install", "-q", "--compile-bytecode", "--python", python, *packages], check=True
+    )
+    ask = f"from importlib.metadata import version; print(version({peer.app!r}))"
+    return subprocess.check_output([python, "-c", ask], text=True).strip()
+
+
+def _options(server):
+    return {
+        "cwd": APPS,
+        "env": os.environ | {"BENCH_URL": server.url, "PYTHONPATH": str(APPS), "C_FORCE_ROOT": "1"},
+    }
+
+
+def _produce(peer, server, *arguments):
+    command = [peer.bin / "python", f"{peer.app}_app.py", *map(str, arguments)]
+    return subprocess.check_output(command, **_options(server))
+
+
+@contextmanager
+def _workers(peer, server, at_once):
+    workers = []
+    with (server.folder / f"{peer.app}.log").open("w") as log:
+        try:
+            for index in range(2):
+                program, *arguments = peer.worker.format(n=at_once, index=index).split()
+                command = [peer.bin / program, *arguments]
+                workers.append(
+                    subprocess.Popen(
+                        command, stdout=log, stderr=log, start_new_session=True, **_options(server)
+                    )
+                )
+            yield
+        finally:
+            children = [
+                child for worker in workers for child in psutil.Process(worker.pid).children(recursive=True)
+            ]
+            for worker in workers:
+                os.killpg(worker.pid, signal.SIGKILL)
+                worker.wait()
+            for child in psutil.wait_procs(children, timeout=0.5)[1]:
+                child.kill()
+
+
+def throughput(peer, server, at_once):
+    """Jobs a second from the first tenth to the last twentieth, which leaves out its start and its stragglers."""
+    redis = server.redis
+    redis.flushall()
+    _produce(peer, server, "enqueue", peer.jobs)
+    keys_before = redis.dbsize()
+
+    def results():
+        return redis.zcard("rq:finished:default") if peer.app == "rq" else redis.dbsize() - keys_before
+
+    with _workers(peer, server, at_once):
+        seconds_until(lambda: results() >= peer.jobs * 0.1)
+        began, first = time.perf_counter(), results()
+        seconds_until(lambda: results() >= peer.jobs * 0.95)
+        return (results() - first) / (time.perf_counter() - began)
+
+
+def latencies(peer, server, count):
+    server.redis.flushall()
+    with _workers(peer, server, 1):
+        return json.loads(_produce(peer, server, "latency", count))
