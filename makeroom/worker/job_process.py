@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from makeroom.limits import CELL_VARIABLE
+from makeroom.telemetry.exporters import exporter_names
 from makeroom.worker import kernel
 from makeroom.worker.footprint import Footprint, has_children
 from makeroom.worker.messages import (
@@ -28,6 +29,11 @@ from makeroom.worker.messages import (
 )
 from makeroom.worker.options import JobOptions
 from makeroom.worker.performing import Performer
+
+_IS_TRACED = bool(exporter_names("traces"))
+if _IS_TRACED:
+    # Here, so that it is loaded once and not after every fork.
+    from makeroom.telemetry.job_spans import traced
 
 _OPTIONS_VARIABLE = "MAKEROOM_JOB_OPTIONS"
 _pack = msgspec.msgpack.Encoder().encode
@@ -105,6 +111,8 @@ def serve(descriptor: int, performer: Performer, *, warm_up: bool) -> NoReturn:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.environ[CELL_VARIABLE] = str(os.getpid())
     link = performer.link = WorkerLink(descriptor)
+    if _IS_TRACED:
+        performer.run = traced(performer.run, performer.name)  # type: ignore[method-assign, assignment]
     if warm_up:
         performer.warm_up()
     link.send(Ready(os.getpid()))

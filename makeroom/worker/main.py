@@ -8,7 +8,8 @@ import resource
 import signal
 import socket
 import time
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 from redis import Redis
 from redis.exceptions import RedisError
@@ -16,11 +17,13 @@ from redis.exceptions import RedisError
 from makeroom.limits import Enforcer, choose_enforcer, host
 from makeroom.limits.containers import find_runtime
 from makeroom.telemetry.address import Address
+from makeroom.telemetry.exporters import exporter_names
 from makeroom.telemetry.instruments import Readings
 from makeroom.telemetry.monitor import monitored
 from makeroom.telemetry.worker_readings import worker_readings
 from makeroom.worker import verdicts
 from makeroom.worker.application import check_paths
+from makeroom.worker.attempt import Attempt
 from makeroom.worker.burst import has_work
 from makeroom.worker.messages import Configure, Verdict
 from makeroom.worker.options import WorkerOptions
@@ -95,9 +98,24 @@ class Worker:
             used_memory=self._watch.used_memory(),
         )
 
+    @contextmanager
+    def _tracing(self) -> Iterator[None]:
+        if not exporter_names("traces"):
+            yield
+            return
+        from makeroom.telemetry.attempt_spans import AttemptSpans
+
+        def report_and_trace(attempt: Attempt) -> None:
+            report(attempt)
+            spans.add(attempt)
+
+        with closing(AttemptSpans(self._options.jobs.worker_name)) as spans:
+            report, self._supervisor.on_end = self._supervisor.on_end, report_and_trace
+            yield
+
     async def run(self, http: Address | None) -> None:
         monitor = monitored("worker", self._options.jobs.worker_name, http, self._redis, self, self._readings)
-        with closing(self._supervisor.pool), closing(self._reporter), monitor:
+        with closing(self._supervisor.pool), closing(self._reporter), monitor, self._tracing():
             self._life = asyncio.create_task(self._live())
             for number in (signal.SIGTERM, signal.SIGINT):
                 self._loop.add_signal_handler(number, self._asked_to_stop)

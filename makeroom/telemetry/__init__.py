@@ -1,0 +1,1 @@
+"""Probes, metrics and traces. OpenTelemetry is imported only once something has asked for it."""
