@@ -1,10 +1,13 @@
 """RQ's job, for processes that must never run what a job holds: replicas, the worker's own, and the CLI."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from redis import Redis
 from rq.job import Job
 from rq.queue import Queue
+
+from shared_state.scripts import Call, run
 
 _NEVER_LOADED = (b"data", b"meta", b"result", b"exc_info", b"webhooks")
 
@@ -43,6 +46,19 @@ class InertJob(AnyIdJob):
     ) -> None:
         super().__init__(id, connection, _PassThrough)
         self.data = b""
+
+    @classmethod
+    def fetch_many(
+        cls, job_ids: Iterable[str], connection: Redis, serializer: Any = None
+    ) -> list[Job | None]:
+        job_ids = list(job_ids)
+        call = Call("inert_fields", {"jobs": job_ids, "left_out": dict.fromkeys(_NEVER_LOADED, True)})
+        jobs: list[Job | None] = []
+        for job_id, words in zip(job_ids, run(connection, call), strict=True):
+            job = cls(job_id, connection)
+            job.restore(dict(zip(words[::2], words[1::2], strict=True)))
+            jobs.append(job if words else None)
+        return jobs
 
     def restore(self, raw_data: dict[bytes, bytes]) -> None:
         fields = {name: value for name, value in raw_data.items() if name not in _NEVER_LOADED}

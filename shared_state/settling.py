@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from redis import Redis
 from redis.client import Pipeline
-from redis.exceptions import RedisError, ResponseError
+from redis.exceptions import DataError, RedisError, ResponseError
 from rq.executions import Execution
 from rq.job import Job, Retry
 from rq.queue import Queue
@@ -32,7 +32,7 @@ def is_outage(error: BaseException) -> bool:
     """Whether the same call may succeed later."""
     if type(error) is ResponseError:
         return any(word in str(error) for word in _PASSING_ERRORS)
-    return isinstance(error, RedisError)
+    return isinstance(error, RedisError) and not isinstance(error, DataError)
 
 
 def has_callbacks(fields: dict[bytes, bytes]) -> bool:
@@ -58,7 +58,8 @@ def patiently(action: Callable[[], Result]) -> Result:
 
 
 def reruns_left(fields: dict[bytes, bytes]) -> int:
-    return MAX_RERUNS - int(fields.get(keys.JOB_RERUNS.encode(), 0))
+    reruns = fields.get(keys.JOB_RERUNS.encode(), b"0")
+    return MAX_RERUNS - int(reruns) if reruns.isdigit() and len(reruns) < 10 else 0
 
 
 class RqWorker(BaseWorker):

@@ -2,23 +2,33 @@
 
 import os
 import signal
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from makeroom.cli.common import CPUS, DURATION, MEMORY, resolve_url, url_option
+from makeroom.cli.common import CPUS, DURATION, MEMORY, parse_pairs, url_option
+from makeroom.cli.rq_options import EPILOG, queue_names, rq_options, worker_url
 from makeroom.cli.service import log_level, service_name, service_options, signal_when_orphaned
 from shared_state.errors import BadInput
 from shared_state.request import parse_labels, parse_resources, parse_text
 
+if TYPE_CHECKING:
+    from makeroom.worker.options import JobOptions
+
 _LIMITS = ("memory", "cpu", "pids", "io")
+_PASSED_ON = (
+    "memory",
+    "cpus",
+    "pool",
+    "max_running",
+    "limits",
+    "grace",
+    "burst",
+    "max_jobs",
+    "max_idle_time",
+)
 _POSITIVE = click.IntRange(min=1)
-
-
-def _pairs(texts: tuple[str, ...], option: str) -> dict[str, str]:
-    if bad := [text for text in texts if "=" not in text]:
-        raise BadInput(f"{option}: write {bad[0]!r} as NAME=VALUE")
-    return {name.strip(): value.strip() for name, _, value in (text.partition("=") for text in texts)}
 
 
 def _required_limits(text: str) -> tuple[str, ...]:
@@ -28,7 +38,34 @@ def _required_limits(text: str) -> tuple[str, ...]:
     return names
 
 
-@click.command()
+def _job_options(given: dict[str, Any], paths: tuple[str, ...], settings: dict[str, Any]) -> "JobOptions":
+    from makeroom.worker.options import JobOptions
+
+    queues = (parse_text(queue, "QUEUE") for queue in queue_names(given["queues"], settings))
+    level = log_level(given["verbose"], given["quiet"])
+    return JobOptions(
+        url=worker_url(given["url"], settings),
+        worker_name=service_name(settings.get("NAME") if given["name"] is None else given["name"]),
+        queues=tuple(dict.fromkeys(queues)),
+        paths=paths,
+        preload=given["preload"],
+        reuse_processes=given["reuse_processes"],
+        spawn=given["spawn"],
+        settings=given["config"],
+        serializer=given["serializer"],
+        job_class=given["job_class"],
+        queue_class=given["queue_class"],
+        exception_handlers=given["exception_handler"],
+        records_exceptions=not given["disable_default_exception_handler"],
+        result_ttl=given["results_ttl"],
+        log_level=(given["logging_level"] or level).upper() if level == "INFO" else level,
+        log_format=given["log_format"],
+        date_format=given["date_format"],
+        logs_descriptions=not given["disable_job_desc_logging"],
+    )
+
+
+@click.command(epilog=EPILOG)
 @click.argument("queues", metavar="[QUEUE]...", nargs=-1)
 @url_option
 @click.option("--memory", type=MEMORY, help="The budget. Default: the host's, less a reserve.")
@@ -58,54 +95,35 @@ def _required_limits(text: str) -> tuple[str, ...]:
 @click.option("--max-jobs", type=_POSITIVE, help="Leave after this many jobs.")
 @click.option("--max-idle-time", type=DURATION, help="Leave after this long without a job.")
 @service_options
+@rq_options
 def command(**given: Any) -> None:
     """Run jobs from these queues, in this order of preference. Default: the queue `default`."""
     import uvloop
 
-    from makeroom.logs import configure_logging
+    from makeroom.worker.log_setup import set_up_logging
     from makeroom.worker.main import work
-    from makeroom.worker.options import JobOptions, WorkerOptions
+    from makeroom.worker.options import WorkerOptions
+    from makeroom.worker.rq_settings import read_settings
 
     def reserve(name: str, kind: click.ParamType[int]) -> int | None:
         text = given[f"reserve_{name}"]
         return None if text is None else 0 if text.strip() == "0" else kind.convert(text, None, None)
 
-    counts = _pairs(given["resources"], "--resource")
-    jobs = JobOptions(
-        url=resolve_url(given["url"]),
-        worker_name=service_name(given["name"]),
-        queues=tuple(dict.fromkeys(parse_text(queue, "QUEUE") for queue in given["queues"])) or ("default",),
-        paths=tuple(map(os.path.abspath, given["paths"])),
-        preload=given["preload"],
-        reuse_processes=given["reuse_processes"],
-        spawn=given["spawn"],
-        log_level=log_level(given["verbose"], given["quiet"]),
-    )
+    paths = tuple(map(os.path.abspath, given["paths"]))
+    settings = read_settings(given["config"], paths)
     options = WorkerOptions(
-        jobs=jobs,
+        jobs=_job_options(given, paths, settings),
         reserve_memory=reserve("memory", MEMORY),
         reserve_cpus=reserve("cpus", CPUS),
-        resources=parse_resources(
-            {k: int(n) if n.isdecimal() else n for k, n in counts.items()}, "--resource"
-        ),
-        labels=parse_labels(_pairs(given["labels"], "--label"), "--label"),
+        resources=parse_resources(parse_pairs("--resource", given["resources"]), "--resource"),
+        labels=parse_labels(parse_pairs("--label", given["labels"]), "--label"),
         required_limits=_required_limits(given["require_limits"]),
-        **{
-            name: given[name]
-            for name in (
-                "memory",
-                "cpus",
-                "pool",
-                "max_running",
-                "limits",
-                "grace",
-                "burst",
-                "max_jobs",
-                "max_idle_time",
-            )
-        },
+        strategy=given["dequeue_strategy"],
+        **{name: given[name] for name in _PASSED_ON},
     )
-    configure_logging(jobs.log_level)
+    set_up_logging(options.jobs, settings.get("DICT_CONFIG"))
+    if given["pid"]:
+        Path(given["pid"]).expanduser().write_text(str(os.getpid()))
     if given["exit_with_parent"]:
         signal_when_orphaned(signal.SIGQUIT)
-    uvloop.run(work(options))
+    uvloop.run(work(options, given["http"]))

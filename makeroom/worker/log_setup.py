@@ -4,7 +4,7 @@ import logging
 import logging.config
 from typing import Any
 
-from makeroom.logs import configure_logging
+from makeroom.logs import configure_logging, wants_json
 from makeroom.text import plain
 from makeroom.worker.options import JobOptions
 from shared_state.errors import BadInput
@@ -19,6 +19,8 @@ def set_up_logging(options: JobOptions, dict_config: dict[str, Any] | None) -> N
     configure_logging(options.log_level)
     loggers = [logging.getLogger(name) for name in ("makeroom", "rq")]
     if options.log_format or options.date_format:
+        if wants_json():
+            raise BadInput("JSON logs have one format; leave out --log-format and --date-format")
         try:
             formatter = _Custom(options.log_format or "%(asctime)s %(message)s", options.date_format or "%X")
         except ValueError as error:

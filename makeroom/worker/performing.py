@@ -33,13 +33,22 @@ from shared_state.fence import Claim
 from shared_state.scripts import script
 from shared_state.settling import RqWorker, Settlement, is_current, patiently
 
+_LARGEST_BATCHED_VALUE = 4 << 20
 _OUR_FUNCTION = keys.JOB_FUNCTION.encode()
 # Taken before the application loads, so that a rehearsal is not reported to Sentry and its like.
 _UNWATCHED_PERFORM_JOB = inspect.unwrap(BaseWorker.perform_job)
 # What RQ, redis-py and the standard library import only when a job ends in some way.
 _LATE_IMPORTS = ("rq.repeat", "_strptime", "encodings.idna", "unicodedata", "ast")
 # Besides these, a job that changes an attribute of its `Job` needs RQ's code to save it.
-_CHANGED_BY_RUNNING = ("started_at", "ended_at", "last_heartbeat", "_status", "_result", "meta", "_success_callback")
+_CHANGED_BY_RUNNING = (
+    "started_at",
+    "ended_at",
+    "last_heartbeat",
+    "_status",
+    "_result",
+    "meta",
+    "_success_callback",
+)
 
 
 class Link(Protocol):
@@ -124,10 +133,20 @@ class Performer(RqWorker, Worker):
         return self.queue_class(name, self.connection, job_class=self.job_class, serializer=self.serializer)
 
     def _make_rehearsal(self) -> Run:
-        job = Job.create("operator.index", (1,), connection=self.connection, timeout=180, result_ttl=1, meta={"a": "b"})
+        job = Job.create(
+            "operator.index", (1,), connection=self.connection, timeout=180, result_ttl=1, meta={"a": "b"}
+        )
         job.enqueued_at = job.started_at = job.last_heartbeat = now()
-        fields = job.to_dict() | {"status": "started", "origin": self.options.queues[0], keys.JOB_FUNCTION: ""}
-        words = [word if isinstance(word, bytes) else str(word).encode() for pair in fields.items() for word in pair]
+        fields = job.to_dict() | {
+            "status": "started",
+            "origin": self.options.queues[0],
+            keys.JOB_FUNCTION: "",
+        }
+        words = [
+            word if isinstance(word, bytes) else str(word).encode()
+            for pair in fields.items()
+            for word in pair
+        ]
         return Run("warm-up", "", 0.0, words)
 
     def warm_up(self) -> None:
@@ -219,6 +238,7 @@ class Performer(RqWorker, Worker):
     def handle_job_failure(  # type: ignore[override]
         self, job: Job, queue: Queue, exc_string: str = "", **_: Any
     ) -> None:
+        job._result = None  # it may be what could not be written
         timed_out = isinstance(self._error, JobTimeoutException)
         self._outcome = Outcome(failed=True, is_clean=isinstance(self._error, Exception) and not timed_out)
         last_line = exc_string.rstrip().rpartition("\n")[2][:300]
@@ -234,8 +254,8 @@ class Performer(RqWorker, Worker):
 
     def handle_job_success(self, job: Job, queue: Queue, **_: Any) -> None:  # type: ignore[override]
         result_ttl = job.get_result_ttl(self.default_result_ttl)
-        if self._is_plain(job, result_ttl):
-            self._outcome = Outcome(self._success(job, result_ttl))
+        if self._is_plain(job, result_ttl) and (success := self._success(job, result_ttl)):
+            self._outcome = Outcome(success)
         elif not self._settlement(job).succeed():
             job.webhooks = []
 
@@ -250,13 +270,16 @@ class Performer(RqWorker, Worker):
         # Equal objects are told by their identity first, so arguments such as arrays are never compared.
         return bool(self._attributes == attributes)
 
-    def _success(self, job: Job, result_ttl: int) -> Success:
+    def _success(self, job: Job, result_ttl: int) -> Success | None:
+        """None for a value that would hold up the others of its batch."""
         value: str | bool = False
         if job._result is not None:
             try:
                 serialized = job.serializer.dumps(job._result)
             except Exception:
                 serialized = job.serializer.dumps(UNSERIALIZABLE_RETURN_VALUE_PAYLOAD)
+            if len(serialized) > _LARGEST_BATCHED_VALUE:
+                return None
             value = b64encode(serialized).decode()
         assert job.started_at and job.ended_at
         return Success(

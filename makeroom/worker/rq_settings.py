@@ -25,7 +25,9 @@ def read_settings(module: str | None, paths: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _url(scheme: str, user: object, password: object, place: str, query: Mapping[str, object]) -> str:
-    login = ":".join(quote(part if isinstance(part, bytes) else str(part or ""), "") for part in (user, password))
+    login = ":".join(
+        quote(part if isinstance(part, bytes) else str(part or ""), "") for part in (user, password)
+    )
     options = urlencode({name: value for name, value in query.items() if value is not None})
     return f"{scheme}://{'' if login == ':' else login + '@'}{place}{options and '?' + options}"
 

@@ -13,7 +13,6 @@ from redis.client import Pipeline
 from rq.job import Job, JobStatus
 from rq.queue import Queue
 from rq.registry import StartedJobRegistry
-from rq.serializers import Serializer
 from rq.timeouts import UnixSignalDeathPenalty
 from rq.utils import import_attribute
 
@@ -33,7 +32,8 @@ class RunningJob(AnyIdJob):
         self, pipeline: Pipeline | None = None, include_meta: bool = True, include_result: bool = True
     ) -> None:
         if self is not self.current[0] or pipeline is not None:
-            return super().save(pipeline, include_meta, include_result)
+            super().save(pipeline, include_meta, include_result)
+            return
         fields = self.to_dict(include_meta, include_result)
         del fields["status"]
         self._save_unless_deleted(fields)
@@ -43,7 +43,7 @@ class RunningJob(AnyIdJob):
 
     def set_status(self, status: JobStatus, pipeline: Pipeline | None = None) -> None:
         if self is not self.current[0] or pipeline is not None:
-            return super().set_status(status, pipeline)
+            super().set_status(status, pipeline)
         self._status = status
 
     def _save_unless_deleted(self, fields: dict[str, Any]) -> None:
@@ -56,7 +56,7 @@ class QuickJob(RunningJob):
     _functions: ClassVar[dict[str | None, Any]] = {}
 
     @classmethod
-    def restored(cls, job_id: str, fields: dict[bytes, bytes], redis: Redis, serializer: Serializer) -> Job:
+    def restored(cls, job_id: str, fields: dict[bytes, bytes], redis: Redis, serializer: Any) -> Job:
         """RQ's `restore` would be most of a short job's cost, so what jobs have in common goes through it once."""
         rest = fields.copy()
         take, parse = rest.pop, datetime.fromisoformat
@@ -94,7 +94,7 @@ class QuickJob(RunningJob):
 
 @lru_cache(maxsize=64)
 def _restore_common(
-    redis: Redis, serializer: Serializer, fields: tuple[tuple[bytes, bytes], ...]
+    redis: Redis, serializer: Any, fields: tuple[tuple[bytes, bytes], ...]
 ) -> tuple[dict[str, Any], list[str]]:
     """A job's attributes, and the names of those that each job needs a copy of."""
     job = Job(None, redis, serializer)

@@ -1,7 +1,6 @@
 """What a stock worker's maintenance does, and what a settlement that was cut short has left undone."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from redis import Redis
 from rq.group import Group
@@ -15,10 +14,8 @@ from shared_state.inert import InertJob, inert_queue
 
 def finish_follow_up(redis: Redis, job_id: str) -> None:
     """Both steps are safe to repeat, so nobody needs to know whether they were done."""
-    fields: Any = redis.hgetall(keys.job(job_id))
-    if fields:
-        job = InertJob(job_id, redis)
-        job.restore(fields)
+    (job,) = InertJob.fetch_many([job_id], redis)
+    if job:
         if job.get_status(refresh=False) in (JobStatus.FINISHED, JobStatus.FAILED):
             inert_queue(job.origin, redis).enqueue_dependents(job)
         if job.has_rate_limit:
