@@ -52,7 +52,9 @@ class InertJob(AnyIdJob):
         cls, job_ids: Iterable[str], connection: Redis, serializer: Any = None
     ) -> list[Job | None]:
         job_ids = list(job_ids)
-        call = Call("inert_fields", {"jobs": job_ids, "left_out": dict.fromkeys(_NEVER_LOADED, True)})
+        call = Call(
+            "inert_fields", {"jobs": job_ids, "left_out": {name.decode(): True for name in _NEVER_LOADED}}
+        )
         jobs: list[Job | None] = []
         for job_id, words in zip(job_ids, run(connection, call), strict=True):
             job = cls(job_id, connection)
