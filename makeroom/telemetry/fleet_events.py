@@ -8,18 +8,17 @@ from redis import Redis
 
 from makeroom.telemetry import instruments
 from makeroom.telemetry.instruments import Readings
-from makeroom.telemetry.tally import MILLIONTHS, SIZES, counter_name
+from makeroom.telemetry.tally import SIZES, THOUSANDTHS, counter_name
 from shared_state.scripts import Call, run
 
 # These start at zero, since Prometheus sees no increase in a series that is born with its first event.
 _KNOWN = (
     *(f"holds:{outcome}" for outcome in ("held", "placed", "released", "expired", "declined")),
     *(f"outcomes:{outcome}" for outcome in ("finished", "exception", "oom-killed", "worker-lost")),
-    "declines",
-    "lost-leases",
-    "batch-stalls",
 )
 _COUNTERS = {
+    "offers": instruments.OFFERS,
+    "lost-offers": instruments.LOST_OFFERS,
     "holds": instruments.HOLDS,
     "outcomes": instruments.OUTCOMES,
     "declines": instruments.DECLINES,
@@ -36,7 +35,8 @@ class FleetEvents:
     def __init__(self, redis: Redis) -> None:
         self._redis = redis
         self._session, self._sequence = os.urandom(8).hex(), 0
-        self._claimed = Counter(dict.fromkeys(_KNOWN, 0))
+        plain = (name for name, counter in _COUNTERS.items() if not counter.attributes)
+        self._claimed = Counter(dict.fromkeys((*_KNOWN, *plain), 0))
 
     def claim(self) -> None:
         """After an error, the next call gets what this one has claimed."""
@@ -58,5 +58,5 @@ class FleetEvents:
             *counts, total = (
                 claimed[counter_name(histogram, size, i)] for i in range(len(histogram.bounds) + 2)
             )
-            readings[histogram, size] = [*counts, total / MILLIONTHS]
+            readings[histogram, size] = [*counts, total / THOUSANDTHS]
         return readings

@@ -10,6 +10,7 @@ from replica.mirror import Mirror
 from replica.planner import Snapshot
 from shared_state.operations import worker_reports
 from shared_state.records import Worker
+from shared_state.scripts import run
 from shared_state.units import MIB
 
 MAX_NAMES = 100
@@ -48,7 +49,10 @@ class FleetGauges:
         self._mirror = Mirror(self._replica)
 
     def read(self) -> Readings:
-        self._mirror.refresh(self._redis)
+        # Not `refresh`, which would also read every kind's history.
+        self._mirror.is_complete = False
+        while not self._mirror.is_complete:
+            self._mirror.apply(run(self._redis, self._mirror.call()))
         snapshot = self._mirror.snapshot
         self._values: dict[tuple[Instrument, tuple[str, ...]], float] = defaultdict(int)
         self._read_workers(snapshot)

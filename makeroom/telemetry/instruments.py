@@ -33,6 +33,8 @@ HOLDS = Instrument(
 OUTCOMES = Instrument(
     "scheduler.job.outcomes", "counter", "{attempt}", "How attempts ended", ("scheduler.job.outcome",)
 )
+OFFERS = Instrument("scheduler.offers", "counter", "{job}", "Jobs offered to workers")
+LOST_OFFERS = Instrument("scheduler.offers.lost", "counter", "{job}", "Jobs whose offer lost a race")
 DECLINES = Instrument("scheduler.worker.declines", "counter", "{job}", "Offers declined for lack of memory")
 LOST_LEASES = Instrument("scheduler.worker.lost_leases", "counter", "{lease}", "Workers' leases that ran out")
 BATCH_STALLS = Instrument("scheduler.batch.stalls", "counter", "{batch}", "Batches that waited in vain")

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 # Jobs are told apart by the memory that they reserve: unlike users' names, these never grow in number.
 SIZES = {"1g": 1 << 10, "4g": 4 << 10, "16g": 16 << 10, "larger": float("inf")}
-MILLIONTHS = 1_000_000  # sums are kept in these, since counters are integers
+THOUSANDTHS = 1000  # sums are kept in these, since counters are integers
+_LARGEST_VALUE = 30 * 86400  # so that a wrong date cannot overflow one
 _EXACT_PER_BEAT = 100
 _LONGEST_STRETCH = 256
 
@@ -48,14 +49,14 @@ class _Sampled(Generic[Source]):
         if not self._weights:
             return
         self._weights[-1] -= self._covered
-        instrument = self._instrument
+        instrument, sums = self._instrument, dict[tuple[str, ...], float]()
         for measurement, weight in zip(self._measurements, self._weights, strict=True):
             if measurement:
                 labels, value = measurement
                 counts[counter_name(instrument, labels, instrument.bucket(value))] += weight
-                counts[counter_name(instrument, labels, len(instrument.bounds) + 1)] += round(
-                    value * weight * MILLIONTHS
-                )
+                sums[labels] = sums.get(labels, 0) + min(value, _LARGEST_VALUE) * weight
+        for labels, total in sums.items():
+            counts[counter_name(instrument, labels, len(instrument.bounds) + 1)] += round(total * THOUSANDTHS)
         self._measurements, self._weights, self._covered = [], [], 0
 
 
@@ -82,7 +83,10 @@ def _wait(taken: tuple[list[StoredReservation], list[list[bytes]]], index: int) 
 
 def _run_time(batch: Sequence["Attempt"], index: int) -> Measurement | None:
     attempt = batch[index]
-    return (_size(attempt.terms.size.memory), attempt.ended - attempt.began) if attempt.began else None
+    # A success with dependents is in a second batch too.
+    if not attempt.began or attempt.is_sampled:
+        return None
+    return _size(attempt.terms.size.memory), max(0, attempt.ended - attempt.began)
 
 
 class Tally:
