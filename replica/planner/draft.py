@@ -139,7 +139,7 @@ class Draft:
                 decision.deadline,
             )
             self._passages.pop(self.snapshot.rooms[worker], None)
-        self.wake_at(decision.deadline)
+        self.wake_at(self.now if decision.planned_start == self.now else decision.deadline)
 
     def end_hold(self, decision: ReleaseHold | ExpireHold) -> None:
         self.decisions.append(decision)

@@ -1,27 +1,48 @@
 """Whether a job that has waited long enough needs a hold, or is only waiting its turn."""
 
 from functools import cached_property
+from itertools import islice
 
 from replica.planner.placement import Placement
 from replica.planner.views import Backlog, Group, Precedence, Room
 from shared_state.records import Head, Terms, Tier
+
+# A job has plenty of chances when this many like it fit an idle worker, and one ending would let it start on
+# this many workers. It nearly always starts soon by itself, so it waits `PATIENCE` times longer for a hold.
+PLENTY = 4
+PATIENCE = 30
 
 
 class Earning:
     def __init__(self, placement: Placement) -> None:
         self.placement = placement
         self.draft = placement.draft
-        self._one_ending_would_do: dict[Backlog, bool] = {}
+        self._chances: dict[Backlog, int] = {}
 
     def needs_hold(self, backlog: Backlog, head: Head) -> bool:
+        draft = self.draft
         if backlog.terms.tier < Tier.NEW:
             return True
-        if self.draft.settings.policy == "plan":
-            return self._is_passed(backlog, head)
-        if backlog not in self._one_ending_would_do:
-            rooms = self.draft.snapshot.emptiest_first()
-            self._one_ending_would_do[backlog] = any(self._one_ending_frees(room, backlog) for room in rooms)
-        return not self._one_ending_would_do[backlog]
+        if draft.settings.policy == "drain":
+            return not self._one_ending_would_do(backlog, workers=1)
+        patient_until = head.since + PATIENCE * draft.settings.delay
+        if draft.now < patient_until and self._has_plenty_of_chances(backlog):
+            draft.wake_at(patient_until)
+            return False
+        return self._is_passed(backlog, head)
+
+    def _has_plenty_of_chances(self, backlog: Backlog) -> bool:
+        small = any(backlog.capacity(group) >= PLENTY for group in self.draft.snapshot.groups.values())
+        return small and self._one_ending_would_do(backlog, workers=PLENTY)
+
+    def _one_ending_would_do(self, backlog: Backlog, workers: int) -> bool:
+        """Whether on that many workers the job would fit after just one of their jobs has ended."""
+        if backlog not in self._chances:
+            rooms = (
+                room for room in self.draft.snapshot.emptiest_first() if self._one_ending_frees(room, backlog)
+            )
+            self._chances[backlog] = len(list(islice(rooms, workers)))
+        return self._chances[backlog] == workers
 
     def _one_ending_frees(self, room: Room, backlog: Backlog) -> bool:
         self.draft.effort += 1

@@ -10,7 +10,7 @@ from shared_state.records import Hold, Reservation, Terms, Tier
 PASSAGE_LIFE = 1000
 # The last of n like jobs ends at about this quantile of one, so waiting for several takes longer than for one.
 LAST_OF_SEVERAL = [0.5 ** (1 / n) for n in range(1, 5)]
-EARLY = 0.3
+EARLY = 0.25
 
 
 class Clearing:

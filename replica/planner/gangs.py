@@ -85,17 +85,16 @@ def hold_for_gangs(draft: Draft, caps: Caps, gangs: list[Backlog]) -> None:
             _hold(draft, caps, gang)
 
 
-def _outranks(gang: Backlog, hold: Hold) -> bool:
-    # Without the queue order, which differs between workers, all holds are in one order.
-    ours = (gang.terms.tier, -gang.terms.priority, gang.order(0), gang.id)
-    return not hold.offered and ours < (hold.terms.tier, -hold.terms.priority, hold.order, hold.job)
+def _outranks(draft: Draft, gang: Backlog, hold: Hold) -> bool:
+    holder = draft.snapshot.backlogs.get(hold.class_id)
+    return not hold.offered and holder is not None and gang.rank < (holder.precedence, hold.order, hold.job)
 
 
 def _places(draft: Draft, gang: Backlog) -> Iterator[tuple[int, int, str]]:
     """Each place that a member could have: when it is free, after how many endings, and where."""
     for room in draft.snapshot.emptiest_first():
         hold = draft.hold_on(room)
-        if not room.could_run(gang) or (hold and not _outranks(gang, hold)):
+        if not room.could_run(gang) or (hold and not _outranks(draft, gang, hold)):
             continue
         draft.effort += 2 + len(room.worker.reservations)
         clearing = Clearing(draft.snapshot.estimator, room, gang.terms, draft.now)
@@ -120,7 +119,7 @@ def _hold(draft: Draft, caps: Caps, gang: Backlog) -> None:
     within_caps = all(free[owner] >= 0 for owner in owners)
     if not within_caps:
         # Only one gang may exceed the cap, and it is the first in rank.
-        if not all(_outranks(gang, hold) for hold in others):
+        if not all(_outranks(draft, gang, hold) for hold in others):
             return
         displaced.update(hold.job for hold in others)
     for job in sorted(displaced):

@@ -17,9 +17,11 @@ from shared_state.records import Head, Hold
 MAX_CANDIDATES = 48
 MAX_SEARCHES = 10
 # A hold moves only when that leaves at most this part of its wait, and gains at least `hold.after`.
-CLEARLY_SOONER = 0.75
+CLEARLY_SOONER = 0.85
 # In multiples of `hold.after`: a wait too short to be worth a move, or the upset of another job's hold.
 SHORT_WAIT = 3
+# How often a sooner worker is sought during a hold's expected life.
+CHECKS_PER_WAIT = 16
 
 
 class Holding:
@@ -78,8 +80,8 @@ class Holding:
             if check <= now < settle_by and searches < MAX_SEARCHES:
                 searches += 1
                 start = self._move(backlog, hold, room, settle_by)
-                # Long waits are looked at less often.
-                check = now + max(draft.settings.delay, (min(start, settle_by) - now) // 16)
+                wait = (start if start < NEVER else now) - hold.since
+                check = now + max(draft.settings.delay, wait // CHECKS_PER_WAIT)
             draft.agenda.move_checks[hold.job] = check
             if max(check, now) < settle_by:
                 draft.wake_at(max(check, now))
@@ -118,7 +120,7 @@ class Holding:
         for room in self.snapshot.emptiest_first() if owners else ():
             if room.owner in owners and room.could_run(backlog) and room.name not in self.caps.claimed:
                 hold = self.draft.hold_on(room)
-                if not hold or gives_way(self.draft, hold, room, backlog.terms, order):
+                if not hold or gives_way(self.draft, hold, room, backlog, order):
                     yield room
 
     def _best(self, backlog: Backlog, order: int, owners: set[str | None]) -> Room | None:
@@ -139,7 +141,7 @@ class Holding:
     def _take(self, backlog: Backlog, head: Head) -> bool:
         draft, free, owners = self.draft, self.caps.free(), self.caps.open_owners()
         at_cap = len(owners) < len(self.caps.limits)
-        yielding = yielding_holds(draft, backlog.terms, head.order) if at_cap else []
+        yielding = yielding_holds(draft, backlog, head.order) if at_cap else []
         room = self._best(
             backlog, head.order, owners | {each.owner for _, each in yielding if not free[each.owner]}
         )

@@ -18,7 +18,7 @@ from shared_state.units import format_cpus, format_memory, quoted
 def refuse_hopeless(draft: Draft) -> None:
     snapshot = draft.snapshot
     for backlog in (*snapshot.hopeless.values(), *snapshot.gangs.values()):
-        draft.effort += 1
+        draft.effort += 3
         if not snapshot.decides(backlog.id, snapshot.replicas) or not (found := refusal(snapshot, backlog)):
             continue
         patience = 0 if backlog.forbidden else snapshot.config.fleet.never_fits_after

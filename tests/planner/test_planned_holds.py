@@ -149,3 +149,20 @@ def test_equal_jobs_in_a_backlog_need_no_holds():
     fleet = Scenario().worker("a", "4g").running("a", "1g", count=4, ran=1, queued=50)
 
     assert fleet.waiting("x", "1g", count=99, waited=60).waiting("y", "1g", count=99, waited=55).plan() == []
+
+
+@pytest.mark.parametrize(("waited", "plan"), [(29, []), (30, [Hold("test", "a")])])
+def test_a_small_job_that_many_endings_would_fit_waits_longer_for_a_hold(waited, plan):
+    fleet = Scenario()
+    for name in "abcd":
+        fleet.worker(name, "20g").running(name, "6g", count=3, ran=1)
+
+    assert fleet.waiting("test", "4g", waited=waited).plan() == plan
+
+
+def test_workers_with_opposite_queue_orders_do_not_pass_a_hold_back_and_forth():
+    fleet = Scenario().worker("a", "20g", queues="xy").worker("b", "20g", queues="yx")
+    fleet.running("a", "8g", ran=1, queue="y").running("b", "8g", ran=1, queue="x")
+    fleet.waiting("old", "16g", queue="y", waited=20).waiting("new", "16g", queue="x", waited=10)
+
+    assert fleet.held("a", "old").plan() == []
