@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from shared_state.errors import MakeroomError
 from shared_state.request import META_KEY, parse_request
 
 if TYPE_CHECKING:
     from makeroom.fleet import Fleet
 
-__all__ = ["Fleet", "needs"]
+__all__ = ["Fleet", "MakeroomError", "needs"]
 
 
 def needs(

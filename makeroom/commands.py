@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, chdir, closing, contextmanager, suppress
+from importlib import import_module
 from typing import Any
 
 import psutil
@@ -25,6 +26,11 @@ _READ_BYTES = 1 << 20
 
 class CommandFailed(MakeroomError):
     """A command could not start, or did not exit with status 0."""
+
+    def __init__(self, message: str, status: int = 127) -> None:
+        """`status` is negative for a signal. The default is the shell's for a command that cannot start."""
+        super().__init__(message)
+        self.status = status
 
 
 def _relay(pipe: int, ended: Callable[[], bool]) -> None:
@@ -93,7 +99,7 @@ def run_command(
             _kill_tree(process.pid)
             raise
     if status:
-        raise CommandFailed(f"the command {_ending(status)}")
+        raise CommandFailed(f"the command {_ending(status)}", status)
     return 0
 
 
@@ -151,6 +157,19 @@ def _environment(extra: Mapping[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
+def _import(function: str) -> Any:
+    """RQ's own import hides why a module cannot be imported, so it is used only for a class's method."""
+    module, _, name = function.rpartition(".")
+    try:
+        return getattr(import_module(module), name)
+    except ModuleNotFoundError as error:
+        if error.name != module or "." not in module:
+            raise
+        with suppress(ValueError):
+            return import_attribute(function)
+        raise
+
+
 def run_function(
     function: str,
     args: Sequence[Any] = (),
@@ -161,7 +180,7 @@ def run_function(
     """Call a function by its name, keeping its output. A reused process is left as it was found."""
     with _relayed() as sink, _standard_streams_to(sink), _environment(env or {}):
         # Before the change of folder, since a worker's import path may be relative.
-        target = import_attribute(function)
+        target = _import(function)
         with chdir(cwd or "."):
             result = target(*args, **(kwargs or {}))
             return asyncio.run(result) if asyncio.iscoroutine(result) else result

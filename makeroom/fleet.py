@@ -10,7 +10,7 @@ from redis import Redis
 
 from makeroom.client.configuration import difference, with_value
 from makeroom.client.doctor import Diagnosis, diagnose
-from makeroom.client.endings import POLL_SECONDS, Watch, read_traceback, stream_output
+from makeroom.client.endings import POLL_SECONDS, Patience, Watch, read_traceback, stream_output
 from makeroom.client.explanation import Explanation, explain_job
 from makeroom.client.job_file import read_jobs
 from makeroom.client.spec import JobSpec, parse_spec
@@ -83,14 +83,15 @@ class Fleet:
     def wait(self, job_ids: Iterable[str], timeout: float | None = None) -> dict[str, str]:
         """Each job's final status: RQ's, `gone`, or `skipped` when another of them kept it from running."""
         ids = list(job_ids)
-        watch, began = Watch(self.connection, ids), time.monotonic()
-        watch.look()
-        while not watch.done:
+        watch, patience, began = Watch(self.connection, ids), Patience(), time.monotonic()
+        while True:
+            with patience:
+                watch.look()
+            if watch.done:
+                return {job_id: watch.ended[job_id] for job_id in ids}
             if timeout is not None and time.monotonic() - began > timeout:
                 raise TimeoutError(f"{watch.total - len(watch.ended):,} of the jobs have not ended")
             time.sleep(POLL_SECONDS)
-            watch.look()
-        return {job_id: watch.ended[job_id] for job_id in ids}
 
     def logs(self, job_id: str) -> bytes:
         """The kept output of a command, or of a function from a file of jobs."""

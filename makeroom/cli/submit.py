@@ -83,7 +83,10 @@ def _read(words: tuple[str, ...], file: str | None, shell: bool, options: dict[s
 
 def _wait_for_one(fleet: "Fleet", job_id: str) -> bool:
     from makeroom.views.output import copy_output
+    from makeroom.views.progress import STUCK_REASONS
 
+    if (outlook := fleet.explain(job_id)).status == "queued" and outlook.reason in STUCK_REASONS:
+        click.echo(plain(f"makeroom: {outlook.message}"), err=True)
     # Standard output has only the id, for scripts.
     copy_output(fleet.follow_logs(job_id), sys.stderr)
     ending = fleet.explain(job_id)

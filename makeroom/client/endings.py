@@ -4,12 +4,12 @@ import re
 import time
 import zlib
 from base64 import b64decode
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import msgspec
-from redis import Redis
+from redis import Redis, exceptions
 
 from makeroom.output import read_output
 from shared_state import keys
@@ -18,6 +18,7 @@ from shared_state.operations import no_such_job
 # RQ's final statuses. Ours are "gone" for a job with no hash, and "skipped" for one whose dependency did not finish.
 ENDED = ("finished", "failed", "stopped", "canceled", "gone", "skipped")
 POLL_SECONDS = 0.1
+OUTAGE_SECONDS = 60
 MAX_TRACEBACK_BYTES = 1 << 20
 _WINDOW = 500
 _MAX_MESSAGE = 1000
@@ -61,18 +62,34 @@ def failure_message(redis: Redis, job_id: str, reason: str) -> str:
     return after_frames.removeprefix(f"{reason}: ").removeprefix(_OUR_EXCEPTION)[:_MAX_MESSAGE]
 
 
+class Patience:
+    """Around each turn of a loop that waits: a turn that cannot reach Redis is skipped, for a while."""
+
+    def __init__(self) -> None:
+        self._answered = time.monotonic()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if error is None:
+            self._answered = time.monotonic()
+        is_outage = isinstance(error, exceptions.ConnectionError | exceptions.TimeoutError)
+        return is_outage and time.monotonic() - self._answered < OUTAGE_SECONDS
+
+
 class Watch:
     """Follows any number of jobs to their ends, at a bounded cost for each look."""
 
     def __init__(self, redis: Redis, job_ids: Iterable[str]) -> None:
         self._redis = redis
-        self._watched = dict.fromkeys(job_ids)
-        self.total = len(self._watched)
+        self._pending = list(dict.fromkeys(job_ids))
+        self.total = len(self._pending)
         self.ended: dict[str, str] = {}
         # Jobs tend to end in order, so the oldest are seen each time, and the others in turn.
         self._oldest: list[str] = []
-        self._unseen = deque(self._watched)
-        self._passed: deque[str] = deque()
+        self._younger = (each for each in self._pending if each not in self.ended)
+        self._turn = 0
 
     @property
     def done(self) -> bool:
@@ -85,17 +102,14 @@ class Watch:
             pass
         return news
 
-    def _take(self, count: int) -> list[str]:
-        if not self._unseen:
-            self._unseen, self._passed = self._passed, self._unseen
-        return [self._unseen.popleft() for _ in range(min(count, len(self._unseen)))]
-
     def _look_at_window(self, news: dict[str, str]) -> int:
-        while len(self._oldest) < _WINDOW and (source := self._passed or self._unseen):
-            self._oldest.append(source.popleft())
-        others = self._take(_WINDOW)
-        ids, before = self._oldest + others, len(news)
-        pipeline = self._redis.pipeline(transaction=False)
+        if self._turn >= len(self._pending):
+            self._pending, self._turn = [each for each in self._pending if each not in self.ended], 0
+        while len(self._oldest) < _WINDOW and (job_id := next(self._younger, None)):
+            self._oldest.append(job_id)
+        others = self._pending[self._turn : self._turn + _WINDOW]
+        ids = [each for each in dict.fromkeys(self._oldest + others) if each not in self.ended]
+        pipeline, before = self._redis.pipeline(transaction=False), len(news)
         for job_id in ids:
             pipeline.hmget(keys.job(job_id), "status", "dependency_ids", "allow_dependency_failures")
         for job_id, (stored, dependencies, allowed) in zip(ids, pipeline.execute(), strict=True):
@@ -104,8 +118,8 @@ class Watch:
                 status = "skipped"
             if status in ENDED:
                 self.ended[job_id] = news[job_id] = status
-        self._oldest = [job_id for job_id in self._oldest if job_id not in self.ended]
-        self._passed.extend(job_id for job_id in others if job_id not in self.ended)
+        self._oldest = [each for each in self._oldest if each not in self.ended]
+        self._turn += _WINDOW
         return len(news) - before
 
     def _is_stranded(self, dependencies: bytes, allows_failures: bool) -> bool:
@@ -114,17 +128,18 @@ class Watch:
 
 
 def stream_output(redis: Redis, job_id: str, follow: bool) -> Iterator[bytes]:
-    offset = 0
+    offset, patience = 0, Patience() if follow else nullcontext()
     while True:
-        # The status is read first: a job's last bytes are stored before it ends.
-        [status] = read_statuses(redis, [job_id])
-        for piece in read_output(redis, job_id, offset):
-            if piece.offset > offset:
-                yield f"\n[makeroom: {piece.offset - offset:,} bytes are left out here]\n".encode()
-            yield piece.data
-            offset = piece.end
-        if status == "gone" and not offset:
-            raise no_such_job(job_id)
-        if status in ENDED or not follow:
-            return
+        with patience:
+            # The status is read first: a job's last bytes are stored before it ends.
+            [status] = read_statuses(redis, [job_id])
+            for piece in read_output(redis, job_id, offset):
+                if piece.offset > offset:
+                    yield f"\n[makeroom: {piece.offset - offset:,} bytes are left out here]\n".encode()
+                yield piece.data
+                offset = piece.end
+            if status == "gone" and not offset:
+                raise no_such_job(job_id)
+            if status in ENDED or not follow:
+                return
         time.sleep(POLL_SECONDS)

@@ -106,9 +106,8 @@ class _ProjectAdvisor:
             commands.append(self._command("memory", size))
         words = ""
         if size > kind.need:
-            words = (
-                f"It shares a setting with {deciding}, which needs more; its own jobs can ask for {request}."
-            )
+            words = f"It shares a setting with {deciding}, which keeps that at {format_memory(size)}; "
+            words += f"its own jobs can ask for {request}."
         if commands and not self._enforced:
             words += " Nobody has sized these jobs yet; once a size is set, it is enforced."
         return words.strip(), commands
@@ -121,7 +120,7 @@ class _ProjectAdvisor:
         if kind.need > kind.memory:
             verdict = f"Raise it to {format_memory(kind.need)}: {counted(kills, 'run')} ran out of memory."
         elif kind.need < kind.memory:
-            verdict = f"Lower it to {format_memory(kind.need)}, which leaves a quarter to spare."
+            verdict = f"Lower it to {format_memory(kind.need)}, which leaves a quarter or more to spare."
         elif max(peaks) > kind.memory:
             verdict = "It has used more than is reserved for it."
         elif len(samples) < RUNS_TO_LOWER:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from redis import Redis, RedisError
+from redis import Redis, RedisError, ResponseError
 from rq import Queue, Retry
 from rq.job import Job, JobStatus
 from rq.utils import now
@@ -52,7 +52,12 @@ class Submission:
             with suppress(RedisError):
                 self._discard()
             raise
-        self._publish()
+        try:
+            self._publish()
+        except ResponseError:
+            # Only after a refusal is it certain that no job was listed.
+            self._discard()
+            raise
         return [job_id for job_id, _ in self._jobs]
 
     def _rq_job(self, job_id: str, spec: JobSpec) -> Job:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from makeroom.client.endings import POLL_SECONDS, Watch
+from makeroom.client.endings import POLL_SECONDS, Patience, Watch
 from makeroom.client.figures import show_bytes
 from makeroom.client.spec import JobSpec
 from makeroom.client.summary import FAILURES_IN_FULL, Summary, summarize
@@ -17,7 +17,7 @@ from makeroom.views.summary import HOLDS_SHOWN
 # A worker records a job's peak once the job's processes are gone, which is just after its status.
 _RELEASE_SECONDS = 2
 _STUCK_SECONDS = 3
-_STUCK_REASONS = ("no-worker", "no-replica", "never-fits", "suspended", "low-memory")
+STUCK_REASONS = ("no-worker", "no-replica", "never-fits", "suspended", "low-memory")
 
 
 class Follower:
@@ -35,14 +35,15 @@ class Follower:
         watch, began = Watch(self._fleet.connection, self._specs), time.monotonic()
         columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}"))
         with Progress(*columns, console=self._out, transient=True, disable=not self._out.is_terminal) as bar:
-            task = bar.add_task("", total=watch.total)
+            task, patience = bar.add_task("", total=watch.total), Patience()
             while True:
                 check()
                 looked = time.monotonic()
-                self._tell_failures(watch.look())
+                with patience:
+                    self._tell_failures(watch.look())
+                    bar.update(task, completed=len(watch.ended), description=self._tell_fleet())
                 if watch.done:
                     break
-                bar.update(task, completed=len(watch.ended), description=self._tell_fleet())
                 # Looking may take only a small part of the host, which also runs the jobs.
                 time.sleep(min(2, max(POLL_SECONDS, 10 * (time.monotonic() - looked))))
         seconds = time.monotonic() - began
@@ -64,7 +65,7 @@ class Follower:
                 if len(self._held) <= HOLDS_SHOWN:
                     self._out.print(hold_line(worker.name, worker.hold))
         for each in status.waiting:
-            stuck = each.reason in _STUCK_REASONS and (each.oldest_age or 0) > _STUCK_SECONDS
+            stuck = each.reason in STUCK_REASONS and (each.oldest_age or 0) > _STUCK_SECONDS
             if stuck and each.first_job in self._specs and each.reason not in self._said:
                 self._said.add(each.reason)
                 self._out.print(line(each.message, "yellow"))

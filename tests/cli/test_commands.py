@@ -27,6 +27,8 @@ def test_commands_and_functions_work_under_a_stock_worker(fleet, cluster, redis,
         "timeout": {"command": "sleep 100 & echo $!; wait", "timeout": 1},
         "function": {"function": "tests.cli.functions.surroundings", **setting},
         "next function": {"function": "tests.cli.functions.surroundings"},
+        "method": {"function": "pathlib.Path.cwd"},
+        "no module": {"function": "tests.cli.nothing.f"},
         "async": {"function": "tests.cli.functions.double", "kwargs": {"number": 4}},
         "native": {"function": "tests.cli.functions.write_holding_the_gil", "args": [500_000]},
         "open pipe": {"function": "tests.cli.functions.leave_the_pipe_open"},
@@ -35,7 +37,12 @@ def test_commands_and_functions_work_under_a_stock_worker(fleet, cluster, redis,
 
     # SimpleWorker runs them all in one process, so whatever a job leaves behind would show.
     worker = [sys.executable, "-m", "rq.cli", "worker", "--burst", "-w", "rq.SimpleWorker", "-u", cluster.url]
-    subprocess.run(worker, cwd=tmp_path, env=cluster.env, check=True, timeout=60)
+    with subprocess.Popen(worker, cwd=tmp_path, env=cluster.env) as process:
+        try:
+            fleet.wait(ids.values(), timeout=60)
+        finally:
+            # On its way out, a stock worker can wait a minute for its subscriber thread.
+            process.kill()
 
     logs = {name: fleet.logs(job_id) for name, job_id in ids.items()}
     values = {name: Job.fetch(job_id, redis).return_value() for name, job_id in ids.items()}
@@ -48,6 +55,7 @@ def test_commands_and_functions_work_under_a_stock_worker(fleet, cluster, redis,
     assert "maximum timeout" in failures.pop("timeout")
     assert failures == {
         "exit": "the command exited with status 3",
+        "no module": "ModuleNotFoundError: No module named 'tests.cli.nothing'",
         "signal": f"the command was ended by signal 15 ({signal.strsignal(15)})",
         "missing": "the command cannot start: no-such-program: No such file or directory",
         "no folder": "the command cannot start: nowhere: No such file or directory",
@@ -64,11 +72,11 @@ def test_commands_and_functions_work_under_a_stock_worker(fleet, cluster, redis,
         ("red", str(tmp_path / "sub")),
         (None, str(tmp_path)),
     )
-    assert (values["async"], logs["native"]) == (8, bytes(500_000))
+    assert (values["method"], values["async"], logs["native"]) == (tmp_path, 8, bytes(500_000))
 
 
 def test_submit_wait_and_logs_on_a_fleet(cli, fleet, cluster, job_file, tmp_path):
-    cluster.replica(wait=False)
+    cluster.replica()
     cluster.worker()
 
     fine = cli("submit", "--wait", "--memory", "64m", "--", "echo", "hello")

@@ -63,7 +63,7 @@ def test_a_project_is_lowered_only_as_far_as_all_its_kinds_allow():
     found = advice(SHOP, lint=runs(10, 8192, 100), link=runs(10, 8192, 3000))
 
     assert found["lint"][0] == found["link"][0] == ["projects.shop.memory 4g"]
-    assert "link, which needs more" in found["lint"][1]
+    assert "link, which keeps that at 4 GiB" in found["lint"][1]
     assert advice(SHOP, lint=runs(10, 8192, 100), rare=runs(2, 8192, 100))["lint"][0] == []
 
 

@@ -94,6 +94,18 @@ def test_waiting_finds_every_ending_among_many_jobs(fleet, redis, job_file):
     assert list(fleet.wait(ids).values()) == ["gone"] * 600 + ["canceled"] + ["skipped"] * 1199
 
 
+@pytest.mark.parametrize("server_options", [("--appendonly", "yes")])
+def test_waiting_outlasts_a_restart_of_the_server(fleet, server, redis):
+    job_id = fleet.submit_command("true")
+    server.kill()
+    with pytest.raises(TimeoutError, match="1 of the jobs"):
+        fleet.wait([job_id], timeout=0.2)
+    server.start()
+    fleet.cancel(job_id)
+
+    assert fleet.wait([job_id]) == {job_id: "canceled"}
+
+
 def test_a_connection_that_decodes_is_refused(server):
     with pytest.raises(BadInput, match="decode_responses"):
         Fleet(Redis.from_url(server.url, decode_responses=True))
