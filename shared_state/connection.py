@@ -1,13 +1,15 @@
 """Connects to Redis and checks that the server can hold a fleet."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from redis import Redis
 from redis.connection import parse_url
 from redis.exceptions import AuthenticationError, NoPermissionError, RedisError
-from redis.sentinel import Sentinel
+from redis.sentinel import MasterNotFoundError, Sentinel
 
 from shared_state import keys
 from shared_state.errors import BadInput, UnusableServer
@@ -16,10 +18,14 @@ from shared_state.scripts import Call, run
 OLDEST_REDIS = (7, 0)
 SENTINEL_PORT = 26379
 _SCHEMES = "redis://, rediss://, unix:// or redis+sentinel://HOST:PORT,HOST:PORT/SERVICE/DB"
+_NO_CLUSTER = (
+    "this is Redis Cluster, where RQ's transactions and our scripts cannot span keys; "
+    "use a single server, with Sentinel for failover"
+)
 # What the scripts run. A refusal in mid-script would keep the writes before it, so each is checked at start-up.
 SCRIPT_COMMANDS = """
-    DECR DEL EXISTS EXPIRE GET HDEL HEXISTS HGET HGETALL HINCRBY HINCRBYFLOAT HMGET HSET HVALS INCR LINDEX LLEN
-    LPOS LPUSH LRANGE LREM LSET LTRIM MGET PERSIST PUBLISH PUBSUB RPUSH SADD SET SMEMBERS SRANDMEMBER SREM TIME
+    DECR DEL EXISTS EXPIRE GET HDEL HEXISTS HGET HGETALL HINCRBY HINCRBYFLOAT HKEYS HMGET HSET HVALS INCR LINDEX
+    LLEN LPOS LPUSH LRANGE LREM LSET LTRIM MGET PERSIST PUBLISH PUBSUB RPUSH SADD SET SMEMBERS SRANDMEMBER SREM TIME
     XADD ZADD ZCARD ZCOUNT ZMSCORE ZPOPMIN ZRANGE ZRANK ZREM ZREMRANGEBYSCORE ZSCORE
 """.split()  # noqa: SIM905
 
@@ -59,8 +65,9 @@ def client(url: str) -> Redis:
     url = url.strip()
     try:
         if url.startswith(("redis+sentinel://", "rediss+sentinel://")):
-            return _through_sentinel(url)
-        redis = Redis.from_url(url, protocol=2)
+            redis = _through_sentinel(url)
+        else:
+            redis = Redis.from_url(url, protocol=2)
         redis.connection_pool.connection_class(**redis.connection_pool.connection_kwargs)
     except (ValueError, TypeError):
         # The library's message can quote a part of the password.
@@ -68,32 +75,42 @@ def client(url: str) -> Redis:
     return redis
 
 
-def connect(url: str) -> Redis:
-    redis = client(url)
+@contextmanager
+def _explained(server: str) -> Iterator[None]:
     try:
-        redis.ping()
-        check_server(redis)
+        yield
     except AuthenticationError:
-        raise UnusableServer(f"Redis at {redact(url)} refused the user or password; check the URL") from None
+        raise UnusableServer(f"{server} refused the user or password; check the URL") from None
     except NoPermissionError as error:
+        raise UnusableServer(f"{server} refused a command that makeroom needs: {error}") from None
+    except MasterNotFoundError:
         raise UnusableServer(
-            f"Redis at {redact(url)} refused a command that makeroom needs: {error}"
+            f"cannot reach {server}: no Sentinel names a primary.\n"
+            "Check the Sentinels' addresses, the service's name and sentinel_password."
         ) from None
     except RedisError as error:
+        if "cluster mode" in str(error):
+            raise UnusableServer(_NO_CLUSTER) from None
         raise UnusableServer(
-            f"cannot reach Redis at {redact(url)}: {str(error).rstrip('.')}\n"
+            f"cannot reach {server}: {str(error).rstrip('.')}\n"
             "Start a local fleet with `makeroom up`, or name a server with --url."
         ) from None
+
+
+def connect(url: str) -> Redis:
+    redis = client(url)
+    with _explained(f"Redis at {redact(url)}"):
+        check_server(redis)
     return redis
 
 
 def check_server(redis: Redis) -> None:
     info: Any = redis.info("server")
-    if "cluster" in (info.get("redis_mode"), info.get("server_mode")):
-        raise UnusableServer(
-            "this is Redis Cluster, where RQ's transactions and our scripts cannot span keys; "
-            "use a single server, with Sentinel for failover"
-        )
+    mode = info.get("redis_mode") or info.get("server_mode")
+    if mode == "cluster":
+        raise UnusableServer(_NO_CLUSTER)
+    if mode == "sentinel":
+        raise UnusableServer("this server is a Sentinel; use redis+sentinel://HOST:PORT/SERVICE")
     version = str(info["redis_version"])
     if tuple(int(part) for part in version.split(".")[:2]) < OLDEST_REDIS:
         raise UnusableServer(f"Redis {version} is too old; makeroom needs Redis 7.0 or later, or Valkey")
@@ -107,7 +124,8 @@ def check_server(redis: Redis) -> None:
 
 def check_permissions(redis: Redis) -> None:
     """For processes that run the scripts that write."""
-    refused = run(redis, Call("permissions", SCRIPT_COMMANDS))
+    with _explained("Redis"):
+        refused = run(redis, Call("permissions", SCRIPT_COMMANDS))
     if refused:
         names = ", ".join(name.decode() for name in refused)
         raise UnusableServer(f"this Redis user may not run {names} on our keys and channels; extend its ACL")

@@ -1,20 +1,22 @@
 """The worker's connections to Redis. Waiting for an answer never holds up its watch over running jobs."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 from typing import Any
 
 from redis import Redis
-from redis.exceptions import RedisError
+from redis.exceptions import NoPermissionError, RedisError, ResponseError
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from shared_state.listener import Listener, own_connection
 from shared_state.scripts import Call, receive, send
 
+log = logging.getLogger("makeroom")
 _ANSWER_SECONDS = 3
 _REPLICATION_WAIT_MS = 500
-_REPLICATION_CHECK_SECONDS = 5
+_REPLICATION_CHECK_SECONDS = 1
 
 
 class Link:
@@ -26,6 +28,7 @@ class Link:
         self._readable: asyncio.Future[None] | None = None
         self._descriptors: list[int] = []
         self._is_replicated = False
+        self._may_wait = True
         self._replication_checked_at = 0.0
 
     async def _connect(self) -> None:
@@ -35,14 +38,16 @@ class Link:
         self._loop.add_reader(self._descriptors[0], self._hear)
         self._loop.add_reader(self._descriptors[1], self._answered)
         self._replication_checked_at = 0
-        self._hear()
+        # Messages may have come in with the server's confirmation, and wait in a buffer.
+        self._loop.call_soon(self._hear)
 
     def _hear(self) -> None:
         try:
             messages = self._listener.messages() if self._listener else []
         except (RedisError, OSError):
             self.close()
-            return
+            # As if the bell had rung: the call that follows connects again.
+            messages = [(b"", b"")]
         for channel, content in messages:
             self._on_message(channel, content)
 
@@ -89,9 +94,16 @@ class Link:
             self._replication_checked_at = time.monotonic()
 
     async def wait_for_replication(self) -> None:
-        """Keeps a failover from starting again the jobs that were just taken."""
-        if self._is_replicated:
+        """Keeps a failover from forgetting the jobs that were just taken or settled."""
+        if not (self._is_replicated and self._may_wait):
+            return
+        try:
             await self.command("WAIT", 1, _REPLICATION_WAIT_MS)
+        except ResponseError as error:
+            if not (isinstance(error, NoPermissionError) or "unknown command" in str(error)):
+                raise
+            self._may_wait = False
+            log.warning("Redis refuses WAIT, so a failover can start a job twice; allow that command")
 
     def close(self) -> None:
         for descriptor in self._descriptors:

@@ -7,9 +7,11 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
 from redis import Redis
 from redis.exceptions import RedisError
 
+from makeroom.telemetry.tally import Tally
 from makeroom.worker.attempt import Attempt, Stage
 from makeroom.worker.batching import Batcher
 from makeroom.worker.link import Link
@@ -24,9 +26,27 @@ from shared_state.operations import WorkerReport
 from shared_state.records import MAX_BATCH
 from shared_state.scripts import Call
 from shared_state.settings import load_config
+from shared_state.stored import StoredReservation
 
 log = logging.getLogger("makeroom")
 _BATCH_BYTES = 4 << 20
+_RETRY_SECONDS = 0.2
+
+
+def _own_attempts(answer: Answer) -> set[tuple[str, str]]:
+    return {(job, token) for job, token, may_settle in answer.attempts if may_settle}
+
+
+def _only(
+    attempts: set[tuple[str, str]], taken: list[StoredReservation], hashes: list[list[bytes]]
+) -> tuple[list[StoredReservation], list[list[bytes]]]:
+    singles = (replace(reservation, jobs=[job]) for reservation in taken for job in reservation.jobs)
+    kept = {
+        attempt: (single, fields)
+        for single, fields in zip(singles, hashes, strict=True)
+        if (attempt := (single.jobs[0], single.token)) in attempts
+    }
+    return [single for single, _ in kept.values()], [fields for _, fields in kept.values()]
 
 
 class Reporter:
@@ -45,15 +65,19 @@ class Reporter:
         self._link = Link(redis, [session.bell, keys.RQ_COMMANDS + session.name], self._heard)
         self._batcher = Batcher(MAX_BATCH)
         self._samples = Samples()
+        self._tally = Tally()
         self._ended: list[Attempt] = []
         self._first_ended_at = 0.0
         self._fleet = FleetSettings()
         self._config_version: int | None = None
         self._beat_at = 0.0
         self._is_rung = False
-        self._disowned: list[Attempt] | None = (
-            None  # while lost: what must be gone before it takes work again
-        )
+        # While it is lost: what must be gone before it takes work again.
+        self._disowned: list[Attempt] | None = None
+        # Jobs that it has taken and not yet started, with their hashes.
+        self._taken: list[StoredReservation] = []
+        self._hashes: list[list[bytes]] = []
+        self._failing_since: float | None = None
         self._wake: asyncio.Future[None] | None = None
         self.counts: Counter[str] = Counter()  # added to the fleet's counters with the next heartbeat
         self.max_jobs: int | None = None
@@ -84,7 +108,7 @@ class Reporter:
             self._wake_up()
 
     async def join(self) -> None:
-        self._fleet = (await asyncio.to_thread(load_config, self._redis)).fleet
+        await self._reload_config(None)
         call = self._session.join(self._fleet.lease, self._watch.free_memory(), self._describe())
         refusal = await self._until_answered(call)
         if refusal and refusal[0] == b"name":
@@ -97,9 +121,13 @@ class Reporter:
                 "runs many jobs: give it these queues too, or divide the host with --memory and --cpus on both."
             )
 
+    @property
+    def _is_done(self) -> bool:
+        return self.is_stopping and not (self._supervisor.attempts or self._taken)
+
     async def run(self) -> None:
         """Returns when the worker is stopping and has nothing left to report."""
-        while not (self.is_stopping and not self._supervisor.attempts):
+        while not self._is_done:
             patience = self._patience()
             if patience > 0:
                 self._wake = self._loop.create_future()
@@ -107,8 +135,12 @@ class Reporter:
                 timer = self._loop.call_later(max(patience, 0.001), self._wake_up)
                 await self._wake
                 timer.cancel()
-            else:
+                continue
+            try:
                 await self._exchange()
+            except (RedisError, OSError):
+                if not self._is_done:
+                    raise
 
     def _patience(self) -> float:
         now = time.monotonic()
@@ -121,6 +153,7 @@ class Reporter:
         return patience
 
     async def leave(self) -> None:
+        self._tally.move_to(self.counts)
         if self._samples or self.counts:
             self._beat_at = 0
             await self._exchange()
@@ -151,6 +184,7 @@ class Reporter:
                 self._samples.add(attempt)
         counts: dict[str, int] = {}
         if is_beat:
+            self._tally.move_to(self.counts)
             counts, self.counts = dict(self.counts), Counter()
         return Report(
             free=self._watch.free_memory(),
@@ -158,10 +192,13 @@ class Reporter:
             endings=endings,
             samples=self._samples.take(all_of_them=is_beat),
             counts=counts,
-            allowance=None if self.max_jobs is None else self.max_jobs - self._supervisor.taken,
+            allowance=self._allowance(),
             stopping=self.is_stopping,
             reconciled=self._disowned is not None and all(a.stage == Stage.ENDED for a in self._disowned),
         )
+
+    def _allowance(self) -> int | None:
+        return None if self.max_jobs is None else self.max_jobs - self._supervisor.taken - len(self._hashes)
 
     async def _exchange(self) -> None:
         sent_at, taken_at = time.monotonic(), time.time()
@@ -177,10 +214,12 @@ class Reporter:
             self.counts.update({"batches": 1, "batch-stalls": int(stalled), "batched-jobs": len(self._ended)})
         self._is_rung = False
         batch = self._next_batch()
+        if batch:
+            self._tally.ended(batch)
         call = self._session.exchange(
             self._fleet.lease, self._report(batch, is_beat), self._describe() if is_beat else None
         )
-        answer, hashes = read_answer(await self._until_answered(call))
+        answer, hashes = read_answer(await self._until_answered(call, settles=bool(batch)))
         if batch:
             self._batcher.fired(len(batch), time.monotonic() - sent_at)
         self._released(batch, answer)
@@ -188,14 +227,27 @@ class Reporter:
         self._supervisor.renewed(
             sent_at + self._fleet.lost_after / 1000 - min(5, self._fleet.lost_after / 5000)
         )
-        if hashes:
-            self._supervisor.start(answer.taken, hashes, taken_at)
-            self._watch.wake()
-            if self.max_jobs is not None and self._supervisor.taken >= self.max_jobs:
-                self.is_stopping = self._is_rung = True
+        self._taken += answer.taken
+        self._hashes += hashes
+        if time.monotonic() - sent_at > self._fleet.lease / 2000:
+            # After an outage or a freeze, what it was told may have been taken from it since. It asks again.
+            self._is_rung, self._disowned = True, None
+            return
+        if self._taken:
+            self._start_taken(answer, taken_at)
         await self._heed_standing(answer)
         if answer.config_version not in (None, self._config_version):
             await self._reload_config(answer.config_version)
+
+    def _start_taken(self, answer: Answer, taken_at: float) -> None:
+        taken, hashes, self._taken, self._hashes = self._taken, self._hashes, [], []
+        if answer.standing != "good":
+            taken, hashes = _only(_own_attempts(answer) - self._supervisor.attempts.keys(), taken, hashes)
+        self._supervisor.start(taken, hashes, taken_at)
+        self._tally.started(taken, hashes)
+        self._watch.wake()
+        if self.max_jobs is not None and self._supervisor.taken >= self.max_jobs:
+            self.is_stopping = self._is_rung = True
 
     def _released(self, batch: list[Attempt], answer: Answer) -> None:
         unsettled = set(answer.with_dependents)
@@ -213,7 +265,7 @@ class Reporter:
                 self._disowned = None
             return
         attempts = self._supervisor.attempts
-        own = {(job, token) for job, token, may_settle in answer.attempts if may_settle}
+        own = _own_attempts(answer)
         for job, token, _ in answer.attempts:
             if (job, token) not in attempts:
                 self._supervisor.adopt(job, token)
@@ -236,23 +288,31 @@ class Reporter:
         except RedisError as error:
             log.debug("cannot read the configuration yet: %s", error)
 
-    async def _until_answered(self, call: Call) -> Any:
-        """The same call, until Redis answers: it may have run already, and then gives its stored answer."""
+    async def _until_answered(self, call: Call, *, settles: bool = False) -> Any:
+        """The same call, until Redis answers: it may have run already, and then gives its stored answer.
+
+        A worker that is stopping and has no job gives up after a lease.
+        """
         while True:
             try:
                 await self._link.check_replication()
                 answer = await self._link.call(call)
-                if answer and len(answer) > 1:
+                if settles or (answer and len(answer) > 1):
                     await self._link.wait_for_replication()
             except (RedisError, OSError) as error:
-                if self.is_connected:
+                if self._failing_since is None:
+                    self._failing_since = time.monotonic()
                     log.warning(
                         "lost Redis (%s); jobs go on, and their results are kept for its return", error
                     )
                 self.is_connected = False
-                # Its answer may be old, so the lease is renewed right after.
+                if self._is_done and time.monotonic() - self._failing_since > self._fleet.lease / 1000:
+                    raise
+                # A repeat renews nothing, so the lease is renewed right after.
                 self._beat_at = 0
-                await asyncio.sleep(0.2)
+                await asyncio.sleep(_RETRY_SECONDS)
             else:
-                self.is_connected = True
+                if self._failing_since is not None:
+                    log.info("Redis is back")
+                self.is_connected, self._failing_since = True, None
                 return answer

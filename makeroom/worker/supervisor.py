@@ -17,6 +17,8 @@ from makeroom.worker.attempt import NO_SUCCESS, Attempt, Stage
 from makeroom.worker.messages import Run, Verdict
 from makeroom.worker.processes import ProcessPool
 from makeroom.worker.series import Dispatcher
+from shared_state.damaged import fail_damaged
+from shared_state.fence import Claim
 from shared_state.records import Size, Terms
 from shared_state.stored import StoredReservation, read_terms
 
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
     from makeroom.limits.containers import Runtime
 
 log = logging.getLogger("makeroom")
+_SETTLING_PAUSE = 1
+_MUTEX_LAPSED = "it has a mutex, and its worker was cut off from Redis for nearly `fleet.lost_after`"
 
 
 @lru_cache(maxsize=1024)
@@ -78,10 +82,10 @@ class Supervisor:
         self.taken += len(hashes)
 
     def adopt(self, job: str, token: str) -> None:
-        """For an attempt that Redis lists and we do not: it has lost the writes that ended it."""
+        """For an attempt that Redis lists and we do not: we never began it, or the writes that ended it are lost."""
         terms = Terms(Size(0, 0))
         attempt = Attempt(self, Run(job, token, time.time(), []), terms, _limits(terms))
-        attempt.verdict = verdicts.worker_lost(terms, "Redis lost its outcome")
+        attempt.is_sampled = True
         self.attempts[job, token] = attempt
         self.settle_again(attempt)
 
@@ -93,6 +97,8 @@ class Supervisor:
             self.unfinished -= 1
             self.on_end(attempt)
 
+        if attempt.success == NO_SUCCESS and not attempt.verdict:
+            attempt.verdict = verdicts.worker_lost(attempt.terms, "Redis has lost its outcome")
         attempt.stage = Stage.CLEARING
         self.unfinished += 1
         self.settle_inert(attempt, end)
@@ -104,12 +110,18 @@ class Supervisor:
         while True:
             attempt, then = self._settlements.get()
             try:
-                inert_settling.settle(
-                    self._redis, self._name, attempt.run, attempt.verdict or attempt.success
-                )
+                self._settle(attempt)
             except Exception:
-                log.exception("cannot settle job %s", attempt.run.job)
+                log.exception("cannot settle job %s, and will try again", attempt.run.job)
+                time.sleep(_SETTLING_PAUSE)
             self._loop.call_soon_threadsafe(then)
+
+    def _settle(self, attempt: Attempt) -> None:
+        run = attempt.run
+        try:
+            inert_settling.settle(self._redis, self._name, run, attempt.verdict or attempt.success)
+        except Exception as error:
+            fail_damaged(self._redis, self._name, attempt.terms.queue, Claim(run.job, run.token), error)
 
     def ended(self, attempt: Attempt) -> None:
         self.unfinished -= 1
@@ -135,8 +147,14 @@ class Supervisor:
             self.guard_mutexes()
 
     def guard_mutexes(self) -> None:
-        pids = [
-            a.process.pid for a in self.attempts.values() if a.has_mutex and a.process and not a.is_concluding
-        ]
-        self._is_guarding = bool(pids)
-        self.pool.forker.guard(self._mutex_deadline, pids)
+        guarded = {
+            a.process.pid: a
+            for a in self.attempts.values()
+            if a.has_mutex and a.process and not a.is_concluding
+        }
+        self._is_guarding = bool(guarded)
+        self.pool.forker.guard(self._mutex_deadline, list(guarded))
+        if time.monotonic() >= self._mutex_deadline:
+            # A job that waited for its process through a freeze would begin before the guard could act.
+            for attempt in guarded.values():
+                attempt.stop(verdicts.worker_lost(attempt.terms, _MUTEX_LAPSED))

@@ -7,31 +7,31 @@ from redis import Redis
 
 from shared_state import keys
 from shared_state.config import FleetSettings
+from shared_state.damaged import fail_damaged
 from shared_state.fence import Claim
+from shared_state.records import Terms
 from shared_state.scripts import Call, run
-from shared_state.settling import Settlement, callbacks_task, has_callbacks, is_current, reruns_left
+from shared_state.settling import (
+    Settlement,
+    callbacks_task,
+    has_callbacks,
+    is_current,
+    is_outage,
+    reruns_left,
+)
 from shared_state.stored import StoredReservation, StoredWorker, read_terms, read_worker
 from shared_state.units import format_duration
 
 log = logging.getLogger("makeroom")
 
 
-def _settle(
-    redis: Redis, worker: StoredWorker, reservation: StoredReservation, job_id: str, gone: bool
-) -> bool:
-    """Returns whether the attempt can be released. Until the worker is `gone`, it may still be running it."""
-    if job_id in reservation.mutexes and not gone:
-        return False
-    fields: Any = redis.hgetall(keys.job(job_id))
-    if not is_current(fields, reservation.token):
+def _replace(redis: Redis, name: str, claim: Claim, terms: Terms, gone: bool) -> bool:
+    fields: Any = redis.hgetall(keys.job(claim.job))
+    if not is_current(fields, claim.token):
         # A canceled job may still be running there, and a worker that returns would stop it.
         return True
-    name = worker.former_name or worker.name
-    claim = Claim(
-        job_id, reservation.token, message=f"worker {name} was lost while it ran", lapsed=worker.name
-    )
     settlement = Settlement.on_behalf(redis, name, claim, fields)
-    rerun = read_terms(reservation.terms).rerun_lost and reruns_left(fields) > 0
+    rerun = terms.rerun_lost and reruns_left(fields) > 0
     retries = settlement.job.should_retry
     if not (gone or rerun or retries):
         return False
@@ -40,8 +40,27 @@ def _settle(
     if settlement.replace_lost(
         "worker-lost", text, rerun=rerun, also=task if has_callbacks(fields) else None
     ):
-        log.warning("job %s %s: %s", job_id, "runs again" if rerun or retries else "failed", claim.message)
+        log.warning("job %s %s: %s", claim.job, "runs again" if rerun or retries else "failed", claim.message)
     return True
+
+
+def _settle(
+    redis: Redis, worker: StoredWorker, reservation: StoredReservation, job_id: str, gone: bool
+) -> bool:
+    """Returns whether the attempt can be released. Until the worker is `gone`, it may still be running it."""
+    if job_id in reservation.mutexes and not gone:
+        return False
+    name, terms = worker.former_name or worker.name, read_terms(reservation.terms)
+    claim = Claim(
+        job_id, reservation.token, message=f"worker {name} was lost while it ran", lapsed=worker.name
+    )
+    try:
+        return _replace(redis, name, claim, terms, gone)
+    except Exception as error:
+        if is_outage(error):
+            raise
+        fail_damaged(redis, name, terms.queue, claim, error)
+        return True
 
 
 def reap(redis: Redis, name: str, fleet: FleetSettings) -> None:
@@ -57,6 +76,6 @@ def reap(redis: Redis, name: str, fleet: FleetSettings) -> None:
         if _settle(redis, worker, reservation, job_id, gone)
     ]
     if settled:
-        run(redis, Call("reap", {"worker": name, "settled": settled}))
-    if len(settled) == sum(len(reservation.jobs) for reservation in worker.ledger):
+        answer = run(redis, Call("reap", {"worker": name, "settled": settled}))
+    if answer and not read_worker(answer[1]).ledger:
         log.warning("worker %s is gone, after %s of silence", name, format_duration(silence))
