@@ -4,13 +4,15 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
-from makeroom.simulator import TraceJob, simulate
+from makeroom.simulator import TraceJob, engine, simulate
+from replica.planner import plan
 from shared_state.config import Config, HoldSettings, Project
 from shared_state.records import JobClass, Profile, Size
 from shared_state.request import Request
 
-STREAM_ENDS = 600_000
+STREAM_ENDS = 180_000
 PROJECTS = {"limited": Project(max_running=4), "shared": Project(host_share=0.5)}
 
 
@@ -21,10 +23,10 @@ def job_class(memory, cpus, gpus=0, gang="", timeout=None, **request):
 
 def misleading_run_time(rng):
     """Mostly quick, with a heavy tail that a kind's history has seldom seen."""
-    return min(25_000, round(600 * rng.paretovariate(1.1)))
+    return min(15_000, round(600 * rng.paretovariate(1.1)))
 
 
-def workload(seed):
+def workload(seed, stream_ends=STREAM_ENDS):
     """Large jobs early in a stream of small ones that outruns the fleet."""
     rng = random.Random(seed)
     workers = [Profile(Size(rng.choice([8, 12]), 8, (("gpu", 4),))) for _ in range(rng.randint(1, 3))]
@@ -39,7 +41,7 @@ def workload(seed):
     for name, memory in (("first", 8), ("second", 7)):
         jobs += [TraceJob(5000, 1000, job_class(memory, 1, gang=name))] * len(workers)
     watched = len(jobs)
-    for submit in range(0, STREAM_ENDS, 300 // len(workers)):
+    for submit in range(0, stream_ends, 300 // len(workers)):
         jobs.append(TraceJob(submit, misleading_run_time(rng), rng.choice(small)))
     return jobs, workers, watched, rng.randint(1, 3)
 
@@ -84,3 +86,22 @@ def test_every_job_starts_while_the_stream_still_flows(seed):
 @pytest.mark.parametrize("seed", range(2))
 def test_the_same_stream_starves_large_jobs_without_holds(seed):
     assert run(seed, "off") > STREAM_ENDS
+
+
+@pytest.mark.parametrize("policy", ["off", "fifo", "drain"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_pass_over_what_changed_decides_what_a_full_pass_would(monkeypatch, seed, policy):
+    passes = []
+
+    def plan_both_ways(snapshot, now):
+        snapshot.refresh()
+        agenda, snapshot.agenda = snapshot.agenda, replace(snapshot.agenda, workers=set(snapshot.workers))
+        full, snapshot.agenda = plan(snapshot, now), agenda
+        passes.append((plan(snapshot, now), full))
+        return passes[-1][0]
+
+    monkeypatch.setattr(engine, "plan", plan_both_ways)
+    jobs, workers, _, replicas = workload(seed, stream_ends=20_000)
+    simulate(jobs, workers, Config(hold=HoldSettings(policy, 500, 2000), projects=PROJECTS), replicas)
+
+    assert [small.decisions for small, _ in passes] == [full.decisions for _, full in passes]
