@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from makeroom.telemetry.context import trace_meta
 from shared_state.errors import MakeroomError
 from shared_state.request import META_KEY, parse_request
 
@@ -30,7 +31,7 @@ def needs(
         if value is not None
     }
     parse_request(table)
-    return {META_KEY: table}
+    return {META_KEY: table, **trace_meta()}
 
 
 def __getattr__(name: str) -> "type[Fleet]":
