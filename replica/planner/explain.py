@@ -35,7 +35,7 @@ def explain_waiting(snapshot: Snapshot, class_id: str, head: Head, position: int
         return Why(found.reason, found.message + fate)
     if snapshot.suspended:
         return Why("suspended", "RQ is suspended, so no job starts; `rq resume` ends that.")
-    needed = max(1, backlog.waiting.count) if backlog.gang else 1
+    needed = backlog.together
     if snapshot.live_capacity(backlog) < needed:
         return Why("no-worker", _no_worker(snapshot, backlog, needed))
     job = class_id if backlog.gang else head.job

@@ -39,7 +39,7 @@ def _pointless(draft: Draft, hold: Hold) -> str:
     rooms = _rooms(draft, hold)
     if not all(room.usable and room.could_run(backlog) for room in rooms):
         return "worker-unfit"
-    needed = backlog.waiting.count if backlog.gang else 1
+    needed = backlog.together
     if sum(room.worker.hold.count for room in rooms if room.worker.hold) != needed:
         return "gang-changed"
     return "project-limit" if draft.slots(backlog) < needed else ""

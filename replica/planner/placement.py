@@ -3,9 +3,8 @@
 The fullest worker goes first and takes what fits in its own order of rank, which makes it best fit.
 """
 
-from bisect import bisect_left, insort
-from collections import Counter
-from collections.abc import Iterator
+from bisect import insort
+from collections.abc import Iterable, Iterator
 from heapq import merge
 from operator import attrgetter
 from typing import Any
@@ -38,29 +37,24 @@ class Placement:
         names = draft.changed_workers & snapshot.own_workers
         rooms = sorted([room for name in names if (room := snapshot.rooms[name]).usable], key=_TIGHTNESS)
         fresh = [snapshot.backlogs[each] for each in draft.changed_classes if each in snapshot.backlogs]
-        if not fresh or len(names) == len(snapshot.own_workers):
-            for room in rooms:
-                yield room, self._entries(room.group.lane, None)
-            return
-        least_cpus = min(backlog.cpus for backlog in fresh)
-        unchanged = (
-            room
-            for room in snapshot.tightest_first(min(backlog.memory for backlog in fresh))
-            if room.ledger.cpus >= least_cpus and room.name in snapshot.own_workers and room.name not in names
-        )
-        wanted = len(fresh)
-        for room in merge(rooms, unchanged, key=_TIGHTNESS) if rooms else unchanged:
-            while wanted and self._allowed.get(fresh[wanted - 1], 1) <= draft.placed.get(
-                fresh[wanted - 1], 0
-            ):
-                wanted -= 1
-            if not wanted:
-                break
+        tried: Iterable[Room] = rooms
+        if fresh and len(names) < len(snapshot.own_workers):
+            unchanged = self._unchanged_rooms(fresh.copy())
+            tried = merge(rooms, unchanged, key=_TIGHTNESS) if rooms else unchanged
+        for room in tried:
             yield room, self._entries(room.group.lane, None if self.strict or room.name in names else fresh)
-        else:
-            return
-        for later in rooms[bisect_left(rooms, room.tightness, key=_TIGHTNESS) :]:
-            yield later, self._entries(later.group.lane, None)
+
+    def _unchanged_rooms(self, wanted: list[Backlog]) -> Iterator[Room]:
+        """Own workers that may fit one of these classes, for as long as any has a job left to place."""
+        draft, own = self.draft, self.snapshot.own_workers
+        least_cpus = min(backlog.cpus for backlog in wanted)
+        for room in self.snapshot.tightest_first(min(backlog.memory for backlog in wanted)):
+            if room.ledger.cpus >= least_cpus and room.name in own and room.name not in draft.changed_workers:
+                while draft.placed.get(wanted[-1], 0) >= self._allowed.get(wanted[-1], 1):
+                    wanted.pop()
+                    if not wanted:
+                        return
+                yield room
 
     def place_held_jobs(self) -> None:
         """Before the rest, or a held job might leave for another worker when its own is ready."""
@@ -150,7 +144,9 @@ class Placement:
         while True:
             for index in range(start, len(ranked)):
                 backlog = ranked[index][3]
-                if (backlog.memory > memory or backlog.cpus > cpus) and not strict:
+                if (backlog.memory > memory or backlog.cpus > cpus) and not (
+                    strict and self._may_block(backlog)
+                ):
                     continue
                 if backlog.terms.tier > last_tier:
                     return None
@@ -167,7 +163,7 @@ class Placement:
                     and backlog.capacity(room.group)
                 ):
                     draft.vetoes += 1
-                if strict and self._blocks(room, backlog, placed):
+                if strict and self._may_block(backlog) and self._blocks(room, backlog, placed):
                     draft.agenda.workers.add(room.name)
                     if self.fifo:
                         return None
@@ -214,26 +210,28 @@ class Placement:
                 self.draft.agenda.classes.add(backlog.id)
         return self._allowed[backlog]
 
+    def _may_block(self, backlog: Backlog) -> bool:
+        return self.fifo or backlog.terms.tier < Tier.NEW
+
     def _blocks(self, room: Room, backlog: Backlog, placed: int) -> bool:
-        """Whether the worker must wait for this class: under `fifo`, or until urgent work has its holds."""
-        draft, waiting = self.draft, backlog.waiting
-        if not self.fifo and backlog.terms.tier == Tier.NEW:
-            return False
-        needed = waiting.count if backlog.gang else 1
+        """Whether the worker must wait for this class: under `fifo`, or while urgent work lacks holds."""
+        draft, needed = self.draft, backlog.together
         if not room.could_run(backlog) or draft.slots(backlog) < placed + needed:
             return False
         if backlog.gang and self.snapshot.live_capacity(backlog) < needed:
             return False
         if self.fifo:
             return True
-        holds = Counter(hold.job if backlog.gang else hold.class_id for hold, _ in draft.holds())
-        if holds[backlog.id] * needed + placed >= waiting.count or draft.due_at(backlog, placed) > draft.now:
-            return False
         # Room that has not come by then may never come, and the fleet must not stand still for it.
-        give_up = waiting.heads[-1].since + draft.settings.max
-        if draft.now < give_up:
-            draft.wake_at(give_up)
-        return draft.now < give_up
+        give_up = backlog.waiting.heads[-1].since + draft.settings.max
+        if draft.now >= give_up or draft.due_at(backlog, placed) > draft.now:
+            return False
+        draft.wake_at(give_up)
+        held = sum(hold.class_id == backlog.id for hold, _ in draft.holds()) * needed
+        # A gang that could start elsewhere than on its holds is placed by one replica, which may lag.
+        return held + placed < backlog.waiting.count or (
+            backlog.gang and draft.room_for(backlog, needed) == needed
+        )
 
 
 def _limit(room: Room, gang: Backlog | None) -> Limit:

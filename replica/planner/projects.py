@@ -30,7 +30,7 @@ def _by_rank(draft: Draft, backlogs: Collection[Backlog], free: int) -> dict[Bac
     closed: set[Backlog] = set()
     first_in_line = draft.settings.policy != "off"
     for backlog, index in jobs_by_rank(backlogs, closed):
-        needed = backlog.waiting.count if backlog.gang else 1
+        needed = backlog.together
         if backlog not in room:
             room[backlog] = draft.room_for(backlog, max(free, needed))
             draft.kept_slots[backlog] = kept.total()

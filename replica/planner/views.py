@@ -109,6 +109,11 @@ class Backlog:
         return heads[-1].order + pace * (index - len(heads) + 1)
 
     @property
+    def together(self) -> int:
+        """How many of its jobs must start at once."""
+        return max(1, self.waiting.count) if self.gang else 1
+
+    @property
     def rank(self) -> tuple[Precedence, int, str]:
         return (self.precedence, self.order(0), self.id)
 

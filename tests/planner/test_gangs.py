@@ -1,6 +1,6 @@
 import pytest
 
-from replica.planner import never_fits
+from replica.planner import never_fits, rendezvous
 from shared_state.config import Config
 from shared_state.records import JobClass, Tier
 from shared_state.request import Request
@@ -113,3 +113,14 @@ def test_never_fits_counts_the_workers_for_a_gang():
 
     assert never_fits(Config(), [profile("8g")] * 3, gang, count=6) is None
     assert "room for 6" in never_fits(Config(), [profile("8g")] * 3, gang, count=7).message
+
+
+def test_room_that_opens_elsewhere_is_left_to_a_replacement_by_every_replica():
+    replicas = ["one", "two", "five"]
+    plans = []
+    for name in replicas:
+        fleet = workers(busy="ab", replica=name, replicas=replicas).gang("lost", 1, "8g", tier=Tier.REPLACING)
+        plans += fleet.held("a", "lost").waiting("burst", "4g", count=1000, waited=0.9).plan()
+
+    assert rendezvous("c", replicas) != rendezvous("gangs", replicas)
+    assert plans == [PlaceGang("lost", c=1)]

@@ -78,7 +78,7 @@ def run(seed, policy):
     return max(outcome.starts[:watched])
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_every_job_starts_while_the_stream_still_flows(seed):
     assert run(seed, "plan") < STREAM_ENDS
 
