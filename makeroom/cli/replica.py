@@ -46,5 +46,5 @@ def command(
     readings = ReplicaReadings(redis, scheduler)
     if wants_metrics(http):
         scheduler.on_pass = readings.add_pass
-    with monitored("replica", scheduler.name, http, redis, scheduler, readings.read):
+    with monitored("replica", scheduler.name, http, redis, scheduler, readings.read, has_counters=True):
         scheduler.run()

@@ -33,7 +33,7 @@ def exporter_names(signal: Signal) -> list[str]:
     return [name for name in map(str.strip, names.split(",")) if name not in ("", "none", "prometheus")]
 
 
-def exporter_classes(signal: Signal) -> list[Any]:
+def exporter_classes(signal: Signal, *, warn: bool = True) -> list[Any]:
     """These variables may be meant for the application, so one that we cannot follow stops no job."""
     from importlib.metadata import entry_points
 
@@ -44,7 +44,7 @@ def exporter_classes(signal: Signal) -> list[Any]:
             name = _OTLP.get(protocol, protocol)
         if name in installed.names:
             classes.append(installed[name].load())
-        else:
+        elif warn:
             hint = "install makeroom[grpc]" if name == _OTLP["grpc"] else "check the OTEL_* variables"
             log.warning("%s are not sent: no exporter for %r is installed; %s", signal, name, hint)
     return classes

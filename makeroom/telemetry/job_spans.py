@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from opentelemetry import trace
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
@@ -17,7 +17,36 @@ from makeroom.worker.messages import Run
 
 Outcome = TypeVar("Outcome")
 # Loaded once, ahead of the fork. Exporters have threads and connections, so each job process makes its own.
-_EXPORTER_CLASSES = exporter_classes("traces")
+_EXPORTER_CLASSES = exporter_classes("traces", warn=False)
+
+
+class _Flusher(SpanProcessor):
+    """Most jobs make no span, and have nothing to wait for."""
+
+    def __init__(self, provider: trace.TracerProvider) -> None:
+        self._has_spans = False
+        self._flushing = threading.Lock()
+        if isinstance(provider, TracerProvider):
+            self._provider = provider
+            provider.add_span_processor(self)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        self._has_spans = True
+
+    def force_flush(self, timeout_millis: int = 0) -> bool:
+        return True
+
+    def flush(self) -> None:
+        # While an earlier job's spans are still under way the collector is down, and waiting would not help.
+        if self._has_spans and self._flushing.acquire(blocking=False):
+            self._has_spans = False
+            ends_within(LAST_EXPORT_SECONDS, self._send)
+
+    def _send(self) -> None:
+        try:
+            self._provider.force_flush()
+        finally:
+            self._flushing.release()
 
 
 def traced(run: Callable[[Run], Outcome], worker: str) -> Callable[[Run], Outcome]:
@@ -27,13 +56,7 @@ def traced(run: Callable[[Run], Outcome], worker: str) -> Callable[[Run], Outcom
         for exporter_class in _EXPORTER_CLASSES:
             provider.add_span_processor(BatchSpanProcessor(exporter_class()))
         trace.set_tracer_provider(provider)
-    flushing = threading.Lock()
-
-    def flush() -> None:
-        try:
-            getattr(trace.get_tracer_provider(), "force_flush", lambda: None)()
-        finally:
-            flushing.release()
+    flusher = _Flusher(trace.get_tracer_provider())
 
     def run_traced(task: Run) -> Outcome:
         fields = dict(zip(task.fields[::2], task.fields[1::2], strict=True))
@@ -44,9 +67,7 @@ def traced(run: Callable[[Run], Outcome], worker: str) -> Callable[[Run], Outcom
             # This is where commands look for their parent.
             os.environ["TRACEPARENT"] = carrier["traceparent"]
             outcome = run(task)
-        # While an earlier job's spans are still under way the collector is down, and waiting would not help.
-        if flushing.acquire(blocking=False):
-            ends_within(LAST_EXPORT_SECONDS, flush)
+        flusher.flush()
         return outcome
 
     return run_traced

@@ -79,5 +79,5 @@ class Metrics:
         with self._scraping:
             return generate_latest(self._registry)
 
-    def close(self) -> None:
+    def export_once_more(self) -> None:
         ends_within(LAST_EXPORT_SECONDS, self._provider.shutdown)

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from typing import Protocol
 
@@ -59,7 +59,14 @@ def wants_metrics(http: Address | None) -> bool:
 
 @contextmanager
 def monitored(
-    role: str, name: str, http: Address | None, redis: Redis, loop: Loop, read: Callable[[], Readings]
+    role: str,
+    name: str,
+    http: Address | None,
+    redis: Redis,
+    loop: Loop,
+    read: Callable[[], Readings],
+    *,
+    has_counters: bool = False,
 ) -> Iterator[None]:
     """Serves `http` and exports as the `OTEL_*` variables say. With neither, it does nothing."""
     if not wants_metrics(http):
@@ -71,13 +78,15 @@ def monitored(
 
     with reading_variables():
         metrics = Metrics(role, name, read)
-    with closing(metrics):
-        if listener:
-            pages = {
-                "/healthz": lambda: health(loop, redis),
-                "/readyz": lambda: readiness(loop),
-                "/metrics": lambda: (HTTPStatus.OK, metrics.scrape()),
-            }
-            Endpoint(listener, pages)
-            log.info("probes and metrics are at http://%s", Address(*listener.getsockname()[:2]))
-        yield
+    if listener:
+        pages = {
+            "/healthz": lambda: health(loop, redis),
+            "/readyz": lambda: readiness(loop),
+            "/metrics": lambda: (HTTPStatus.OK, metrics.scrape()),
+        }
+        Endpoint(listener, pages)
+        log.info("probes and metrics are at http://%s", Address(*listener.getsockname()[:2]))
+    yield
+    # The last values of gauges are not worth a wait.
+    if has_counters:
+        metrics.export_once_more()

@@ -53,9 +53,10 @@ class WorkerLink:
 
     def receive(self) -> Any:
         """The worker sends one message at a time. When it is gone, so are we."""
-        while chunk := os.read(self._descriptor, 1 << 16):
-            if messages := self._frames.feed(chunk):
-                return messages[0]
+        with suppress(ConnectionResetError):
+            while chunk := os.read(self._descriptor, 1 << 16):
+                if messages := self._frames.feed(chunk):
+                    return messages[0]
         os._exit(0)
 
     def job_has_ended(self) -> None:
