@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from redis import Redis
+from redis.client import Pipeline
 from rq.job import Job
 from rq.queue import Queue
 
@@ -13,13 +14,23 @@ _NEVER_LOADED = (b"data", b"meta", b"result", b"exc_info", b"webhooks")
 
 
 class AnyIdJob(Job):
-    """Accepts ids such as `report.csv`, which producers on rq 2.x and 1.x may choose."""
+    """The base of all our jobs. It accepts ids such as `report.csv`, which producers on rq 2.x and 1.x may choose."""
 
     def __init__(
         self, id: str | None = None, connection: Redis | None = None, serializer: Any = None
     ) -> None:
         super().__init__(None, connection, serializer)
         self._id = id
+
+    def dependencies_are_met(
+        self, parent_job: Job | None = None, pipeline: Pipeline | None = None, *args: Any, **options: Any
+    ) -> bool:
+        """RQ leaves a released job among the dependents of its other parents, and would release it again."""
+        if parent_job is not None and pipeline is not None:
+            pipeline.watch(self.key)
+            if pipeline.hget(self.key, "status") != b"deferred":
+                return False
+        return super().dependencies_are_met(parent_job, pipeline, *args, **options)
 
 
 class Serialized(NamedTuple):

@@ -36,6 +36,8 @@ def _walk_pickle(pickled: bytes) -> object:
             memo[str(len(memo) if argument is None else argument)] = stack[-1]
         elif name.endswith("GET"):
             stack.append(memo[str(argument)])
+        elif name == "POP" and marks and marks[-1] == len(stack):
+            marks.pop()
         elif name == "DUP":
             stack.append(stack[-1])
         elif name in _CONSTANTS:

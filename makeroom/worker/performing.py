@@ -159,7 +159,7 @@ class Performer(RqWorker, Worker):
             job_class=QuickJob,
             _has_own_classes=False,
         )
-        double.run(self._rehearsal)
+        Performer.run(double, self._rehearsal)
 
     def _restore(self, job_id: str, fields: dict[bytes, bytes]) -> Job:
         serializer = DefaultSerializer if _OUR_FUNCTION in fields else self.serializer
