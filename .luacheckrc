@@ -1,6 +1,6 @@
 -- Run on the assembled scripts: python -m shared_state.scripts DIR
 std = "lua51"
 read_globals = { "redis", "KEYS", "ARGV", "cjson", "cmsgpack" }
--- Key names are pasted in, and no script uses every function of what it includes.
+-- Key names are pasted in, and no script uses every local of what it includes.
 max_line_length = false
 ignore = { "211" }

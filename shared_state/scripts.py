@@ -19,6 +19,7 @@ from shared_state import keys, records
 
 LUA = Path(__file__).with_name("lua")
 _INCLUDE = re.compile(r"^--@include (\w+)\n", re.MULTILINE)
+_FUNCTION = re.compile(r"^local function (\w+)\(.*?^end\n", re.MULTILINE | re.DOTALL)
 _CONSTANTS = {
     name: json.dumps(value)
     for module in (keys, records)
@@ -33,6 +34,14 @@ class Script(NamedTuple):
     sha: str
 
 
+def _without_unused_functions(body: str) -> str:
+    """Lua builds every function anew on each call of a script, which is most of what a small call costs."""
+    for function in reversed(list(_FUNCTION.finditer(body))):
+        if not re.search(rf"\b{function[1]}\b", body[function.end() :]):
+            body = body[: function.start()] + body[function.end() :]
+    return body
+
+
 @cache
 def script(name: str) -> Script:
     included: set[str] = set()
@@ -45,7 +54,9 @@ def script(name: str) -> Script:
 
     body = _INCLUDE.sub(include, "--@include base\n" + (LUA / f"{name}.lua").read_text())
     # A full server must still start and settle jobs: that is how it gets its memory back.
-    source = "#!lua flags=allow-oom,no-cluster\n" + Template(body).substitute(_CONSTANTS)
+    source = "#!lua flags=allow-oom,no-cluster\n" + Template(_without_unused_functions(body)).substitute(
+        _CONSTANTS
+    )
     return Script(source, hashlib.sha1(source.encode()).hexdigest())
 
 

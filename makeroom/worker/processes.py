@@ -72,19 +72,15 @@ class ProcessPool:
 
     def request(self, tenant: Tenant) -> None:
         """Calls `tenant.begin` once a process is ready under its limits."""
-        if not self.begin_now(tenant):
+        while self._idle:
+            if self._begin(self._idle.pop(), tenant):
+                break
+        else:
             self._waiting.append(tenant)
             self._fork_for_waiting()
         # A fork would slow the job that has just begun, so spares come a moment later.
         if len(self._idle) < _SPARES and not self._spares_timer:
             self._spares_timer = self._loop.call_later(0.005, self.fork_spares)
-
-    def begin_now(self, tenant: Tenant) -> bool:
-        """Only if a process is idle."""
-        while self._idle:
-            if self._begin(self._idle.pop(), tenant):
-                return True
-        return False
 
     def withdraw(self, tenant: Tenant) -> None:
         self._waiting.remove(tenant)

@@ -17,9 +17,8 @@ from makeroom.worker.attempt import Attempt
 from makeroom.worker.messages import SERIES_BELL, Done, Exited, RunSeries, Skipped
 from makeroom.worker.processes import JobProcess, ProcessPool
 
-_WINDOW = 0.008
-_BRIEF = 0.0005
-_SHORTEST_SERIES = 3
+_WINDOW = 0.015
+_BRIEF = 0.001
 _KINDS_REMEMBERED = 1000
 
 
@@ -37,7 +36,7 @@ class Dispatcher:
         if len(self._run_times) > _KINDS_REMEMBERED:
             self._run_times.clear()
         # One job that was preempted must not count for much.
-        run_time = min(run_time, 4 * _BRIEF)
+        run_time = min(run_time, 2 * _BRIEF)
         self._run_times[kind] = 0.95 * self._run_times.get(kind, run_time) + 0.05 * run_time
 
     def dispatch(self, attempts: list[Attempt]) -> None:
@@ -47,9 +46,7 @@ class Dispatcher:
         length = int(_WINDOW / 2 / max(run_time, 0.00001)) if is_brief else 1
         for start in range(0, len(attempts), length):
             part = attempts[start : start + length]
-            if len(part) < _SHORTEST_SERIES or not self.pool.begin_now(Series(self, part)):
-                for attempt in part:
-                    self.pool.request(attempt)
+            self.pool.request(Series(self, part) if len(part) > 1 else part[0])
 
     def _read_reports(self) -> None:
         for series in list(self.open):
@@ -63,6 +60,8 @@ class Series:
         self._number = next(dispatcher.numbers)
         self._after_close: list[Callable[[], None]] = []
         self.limits = attempts[0].limits
+        for attempt in attempts:
+            attempt.defer = self._after_close.append
 
     def begin(self, process: JobProcess) -> None:
         self._process, self._deadline = process, time.monotonic() + _WINDOW
@@ -72,8 +71,6 @@ class Series:
         process.channel.pause()
         runs = [attempt.run for attempt in self._rest]
         process.channel.send(RunSeries(self._number, runs, self._deadline, os.getpid()))
-        for attempt in self._rest:
-            attempt.defer = self._after_close.append
         self._advance()
 
     def _advance(self) -> None:

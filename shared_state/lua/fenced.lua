@@ -31,11 +31,12 @@ end
 local from, skew = 2, input.seconds - clock[1]
 for _, length in ipairs(input.lengths) do
   -- RQ times a retry or a repeat by the caller's clock, but replicas promote it by ours.
-  if math.abs(skew) > 5 and ARGV[from] == 'ZADD' and ARGV[from + 1]:sub(1, #$RQ_SCHEDULED) == $RQ_SCHEDULED then
-    ARGV[from + 2] = digits(ARGV[from + 2] - skew)
+  local command = { unpack(ARGV, from, from + length - 1) }
+  if math.abs(skew) > 5 and command[1] == 'ZADD' and command[2]:sub(1, #$RQ_SCHEDULED) == $RQ_SCHEDULED then
+    command[3] = digits(command[3] - skew)
   end
   -- As in a transaction, a command that meets a key of the wrong type does not keep the others from running.
-  redis.pcall(unpack(ARGV, from, from + length - 1))
+  redis.pcall(unpack(command))
   from = from + length
 end
 count('outcomes:' .. input.outcome)
