@@ -4,6 +4,7 @@ import platform
 import tempfile
 from pathlib import Path
 
+from benchmarks.agreement import agreement
 from benchmarks.backlog import blocked, idle, million
 from benchmarks.batching import batching
 from benchmarks.everyday import everyday
@@ -13,7 +14,18 @@ from tests.harness.server import Server
 
 PARTS = {
     part.__name__: part
-    for part in (throughput, latency, metrics, million, blocked, large_fleet, idle, batching, everyday)
+    for part in (
+        throughput,
+        latency,
+        metrics,
+        million,
+        blocked,
+        large_fleet,
+        idle,
+        batching,
+        everyday,
+        agreement,
+    )
 }
 
 parser = argparse.ArgumentParser("scripts/bench", description="Run it on a machine that does nothing else.")
