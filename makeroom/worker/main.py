@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import socket
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -30,6 +31,7 @@ from makeroom.worker.options import WorkerOptions
 from makeroom.worker.reporter import Reporter
 from makeroom.worker.supervisor import Supervisor
 from makeroom.worker.watch import Watch
+from shared_state import keys
 from shared_state.connection import check_permissions, connect
 from shared_state.errors import MakeroomError
 from shared_state.exchange import Session
@@ -39,6 +41,7 @@ from shared_state.units import format_cpus, format_memory
 
 log = logging.getLogger("makeroom")
 _LAST_WORDS_SECONDS = 5
+_REPLICA_PATIENCE_SECONDS = 5
 
 
 def _budget(options: WorkerOptions) -> Size:
@@ -46,6 +49,12 @@ def _budget(options: WorkerOptions) -> Size:
         return Size(options.memory, options.cpus, options.resources)
     automatic = host.default_budget(options.reserve_memory, options.reserve_cpus)
     return Size(options.memory or automatic.memory, options.cpus or automatic.cpus, options.resources)
+
+
+def _warn_if_no_replica(redis: Redis) -> None:
+    with suppress(RedisError):
+        if not redis.zcount(keys.REPLICAS, redis.time()[0] * 1000, "+inf"):
+            log.warning("no replica is running, so no job will be placed; start one with `makeroom replica`")
 
 
 class Worker:
@@ -133,6 +142,9 @@ class Worker:
         await self._reporter.join()
         self._has_joined = True
         self._announce()
+        check = threading.Timer(_REPLICA_PATIENCE_SECONDS, _warn_if_no_replica, [self._redis])
+        check.daemon = True
+        check.start()
         self._supervisor.idle_since = time.monotonic()
         upkeep = asyncio.create_task(self._keep_up())
         try:

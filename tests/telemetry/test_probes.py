@@ -74,3 +74,8 @@ def test_an_outage_fails_readiness_and_not_liveness(cluster, server):
     entries = [json.loads(line) for line in worker.log.splitlines()]
     assert any(entry["level"] == "warning" and "lost Redis" in entry["message"] for entry in entries)
     assert [entry["message"] for entry in entries if entry.get("job") == job.id] == ["a\nb"]
+
+
+def test_a_worker_says_when_there_is_no_replica(cluster):
+    worker = cluster.worker("--quiet")
+    wait_until(lambda: "no replica is running" in worker.log)
