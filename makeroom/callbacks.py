@@ -11,6 +11,7 @@ from rq.job import Job, JobStatus
 from rq.serializers import Serializer
 from rq.timeouts import get_default_death_penalty_class
 
+from makeroom.worker.running_job import RunningJob
 from shared_state.errors import MakeroomError
 
 log = logging.getLogger("makeroom")
@@ -52,6 +53,8 @@ def run_failure_callbacks(job_id: str, reason: str, text: str, is_final: bool) -
     serializer = application_serializer.get(task.serializer)
     with suppress(NoSuchJobError):
         job = task.fetch(job_id, connection=task.connection, serializer=serializer)
+        # Its retry may be running by now, whose status a save in the callback must leave alone.
+        RunningJob.current[0] = job
         call_on_failure(job, reason, text)
         if is_final:
             job.send_webhooks(JobStatus.FAILED, exc_string=text)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from redis import Redis
 from redis.client import Pipeline
-from rq.job import Job
+from rq.job import Job, JobStatus
 from rq.queue import Queue
 
 from shared_state.scripts import Call, run
@@ -22,10 +22,31 @@ class AnyIdJob(Job):
         super().__init__(None, connection, serializer)
         self._id = id
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and self.id == other.id
+
+    __hash__ = Job.__hash__
+
+    def set_status(self, status: JobStatus, pipeline: Pipeline | None = None) -> None:
+        if status == JobStatus.READY_TO_ENQUEUE and pipeline is not None:
+            self._release(pipeline)
+        else:
+            super().set_status(status, pipeline)
+
+    def _release(self, pipeline: Pipeline) -> None:
+        # A stock worker that has just failed another of its parents would release it again.
+        for parent in self._dependency_ids:
+            pipeline.srem(self.dependents_key_for(parent), self.id)
+        if self.has_rate_limit:
+            super().set_status(JobStatus.READY_TO_ENQUEUE, pipeline)
+        else:
+            # Producers on rq 2.x raise when they read that passing status.
+            Queue(self.origin, self.connection)._enqueue_job(self, pipeline, self.should_enqueue_at_front())
+
     def dependencies_are_met(
         self, parent_job: Job | None = None, pipeline: Pipeline | None = None, *args: Any, **options: Any
     ) -> bool:
-        """RQ leaves a released job among the dependents of its other parents, and would release it again."""
+        """Only a deferred job is released: a stock worker leaves it among the dependents of its other parents."""
         if parent_job is not None and pipeline is not None:
             pipeline.watch(self.key)
             if pipeline.hget(self.key, "status") != b"deferred":

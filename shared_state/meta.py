@@ -6,7 +6,8 @@ walks the opcodes instead, in time and memory that grow with the input alone. Ob
 
 import json
 import pickletools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 
 class Opaque(dict[str, Any]):
@@ -14,6 +15,8 @@ class Opaque(dict[str, Any]):
 
 
 _LITERAL_TYPES = {"int", "int_or_bool", "float", "str", "bytes_or_str"}
+_PUTS = {"MEMOIZE", "PUT", "BINPUT", "LONG_BINPUT"}
+_GETS = {"GET", "BINGET", "LONG_BINGET"}
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 
 
@@ -24,31 +27,52 @@ def _set_items(target: object, items: list[Any]) -> None:
             target[key if isinstance(key, str) else None] = value
 
 
+class _Effect(NamedTuple):
+    """What an opcode does to the stack, worked out once."""
+
+    is_literal: bool
+    takes: int  # from below the mark, if it takes that
+    takes_mark: bool
+    gives: Callable[[], object] | None
+
+
+def _effect(opcode: pickletools.OpcodeInfo) -> _Effect:
+    before, kind = opcode.stack_before, opcode.stack_after[0].name if opcode.stack_after else None
+    takes_mark = pickletools.markobject in before
+    return _Effect(
+        not before and kind in _LITERAL_TYPES,
+        before.index(pickletools.markobject) if takes_mark else len(before),
+        takes_mark,
+        None if kind is None else list if kind in ("list", "tuple", "set", "frozenset") else Opaque,
+    )
+
+
+_EFFECTS = {opcode.name: _effect(opcode) for opcode in pickletools.opcodes}
+
+
 def _walk_pickle(pickled: bytes) -> object:
     stack: list[Any] = []
     marks: list[int] = []
     memo: dict[str, Any] = {}
     for opcode, argument, _ in pickletools.genops(pickled):
-        name, before, after = opcode.name, opcode.stack_before, opcode.stack_after
-        if name == "MARK":
-            marks.append(len(stack))
-        elif name == "MEMOIZE" or name.endswith("PUT"):
+        name = opcode.name
+        is_literal, takes, takes_mark, gives = _EFFECTS[name]
+        if name in _CONSTANTS:
+            stack.append(_CONSTANTS[name])
+        elif is_literal:
+            stack.append(argument)
+        elif name in _PUTS:
             memo[str(len(memo) if argument is None else argument)] = stack[-1]
-        elif name.endswith("GET"):
+        elif name in _GETS:
             stack.append(memo[str(argument)])
+        elif name == "MARK":
+            marks.append(len(stack))
         elif name == "POP" and marks and marks[-1] == len(stack):
             marks.pop()
         elif name == "DUP":
             stack.append(stack[-1])
-        elif name in _CONSTANTS:
-            stack.append(_CONSTANTS[name])
-        elif not before and after and after[0].name in _LITERAL_TYPES:
-            stack.append(argument)
         else:
-            if pickletools.markobject in before:
-                start = marks.pop() - before.index(pickletools.markobject)
-            else:
-                start = len(stack) - len(before)
+            start = (marks.pop() if takes_mark else len(stack)) - takes
             if start < 0:
                 raise ValueError("the stack is too short")
             taken = stack[start:]
@@ -63,8 +87,8 @@ def _walk_pickle(pickled: bytes) -> object:
                 stack.append(taken[0])
             elif name == "BUILD":
                 stack.append(taken[0])
-            elif after:
-                stack.append([] if after[0].name in ("list", "tuple", "set", "frozenset") else Opaque())
+            elif gives:
+                stack.append(gives())
     raise ValueError("the pickle has no end")
 
 

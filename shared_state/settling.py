@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from redis import Redis
@@ -62,11 +63,20 @@ def reruns_left(fields: dict[bytes, bytes]) -> int:
     return MAX_RERUNS - int(reruns) if reruns.isdigit() and len(reruns) < 10 else 0
 
 
+def quietened(logger: Any) -> Any:
+    """Without its lines below warnings, while others who use the same logger keep theirs."""
+    loud = {name: getattr(logger, name) for name in ("warning", "error", "exception")}
+    return SimpleNamespace(debug=lambda *_: None, info=lambda *_: None, **loud)
+
+
 class RqWorker(BaseWorker):
     """RQ's worker, for its settling methods alone: it neither registers nor dequeues."""
 
     def __init__(self, name: str, redis: Redis, **options: Any) -> None:
         super().__init__([], name, connection=redis, prepare_for_work=False, **options)
+        if not self.log.isEnabledFor(logging.DEBUG):
+            # We log each job's start and end, so RQ's own lines would repeat it.
+            self.log = quietened(self.log)
 
     def _set_connection(self, connection: Redis) -> Redis:
         # RQ would raise the socket's timeout to minutes, for its blocking reads.

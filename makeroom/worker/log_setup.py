@@ -17,6 +17,8 @@ class _Custom(logging.Formatter):
 
 def set_up_logging(options: JobOptions, dict_config: dict[str, Any] | None) -> None:
     configure_logging(options.log_level)
+    # RQ gives this one a level of its own.
+    logging.getLogger("rq.worker").setLevel(options.log_level)
     loggers = [logging.getLogger(name) for name in ("makeroom", "rq")]
     if options.log_format or options.date_format:
         if wants_json():

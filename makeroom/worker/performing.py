@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import logging
 import os
 import sys
 from base64 import b64encode
@@ -17,7 +16,7 @@ from rq.job import Job, JobStatus, Retry
 from rq.queue import Queue
 from rq.serializers import DefaultSerializer
 from rq.timeouts import JobTimeoutException
-from rq.utils import import_attribute, import_job_class, now
+from rq.utils import import_attribute, now
 from rq.worker import BaseWorker, Worker
 
 from makeroom import callbacks, commands
@@ -25,13 +24,13 @@ from makeroom.worker import django_support, verdicts
 from makeroom.worker.application import load_application
 from makeroom.worker.messages import Conclude, Run, Verdict
 from makeroom.worker.options import JobOptions
-from makeroom.worker.running_job import QuickDeathPenalty, QuickJob, QuickQueue, RunningJob
+from makeroom.worker.running_job import QuickDeathPenalty, QuickJob, QuickQueue, RunningJob, running_job_class
 from shared_state import keys
 from shared_state.connection import client
 from shared_state.exchange import Success
 from shared_state.fence import Claim
 from shared_state.scripts import script
-from shared_state.settling import RqWorker, Settlement, is_current, patiently
+from shared_state.settling import RqWorker, Settlement, is_current, patiently, quietened
 
 _LARGEST_BATCHED_VALUE = 4 << 20
 _OUR_FUNCTION = keys.JOB_FUNCTION.encode()
@@ -66,12 +65,7 @@ class Outcome(NamedTuple):
 _SETTLED = Outcome()
 
 
-def _nothing(*_: object) -> None:
-    pass
-
-
-_NO_LINK = SimpleNamespace(job_has_ended=_nothing)
-_NO_LOG = SimpleNamespace(debug=_nothing, info=_nothing)
+_NO_LINK = SimpleNamespace(job_has_ended=lambda: None)
 
 
 class Performer(RqWorker, Worker):
@@ -85,18 +79,15 @@ class Performer(RqWorker, Worker):
 
     def __init__(self, options: JobOptions) -> None:
         django = django_support.worker_settings(options.queues[0])
-        job_class = options.job_class or django.get("job_class")
+        job_class = running_job_class(options.job_class or django.get("job_class"))
         queue_class = options.queue_class or django.get("queue_class")
         handlers = options.exception_handlers or django.get("exception_handlers", ())
-        self._has_own_classes = bool(job_class or queue_class)
-        if job_class:
-            own_class = import_job_class(job_class) if isinstance(job_class, str) else job_class
-            job_class = type(own_class.__name__, (own_class, RunningJob), {})
+        self._has_own_classes = job_class is not QuickJob or bool(queue_class)
         super().__init__(
             options.worker_name,
             client(options.url),
             default_result_ttl=options.result_ttl,
-            job_class=job_class or QuickJob,
+            job_class=job_class,
             queue_class=queue_class or QuickQueue,
             serializer=options.serializer or django.get("serializer"),
             exception_handlers=[import_attribute(name) for name in handlers],
@@ -108,17 +99,12 @@ class Performer(RqWorker, Worker):
         # Jobs may block on theirs, so it gets the long timeout that RQ gives it.
         self._jobs_connection = BaseWorker._set_connection(self, client(options.url))
         self._queues = {name: self._queue(name) for name in options.queues}
-        if options.log_level != "DEBUG":
-            # The worker logs each job's start and end, so RQ's own lines would repeat it.
-            loud = {name: getattr(self.log, name) for name in ("warning", "error", "exception")}
-            self.log = SimpleNamespace(**vars(_NO_LOG), **loud)  # type: ignore[assignment]
         self._rehearsal = self._make_rehearsal()
 
     @classmethod
     def load(cls, options: JobOptions) -> "Performer":
         os.environ["RQ_WORKER_ID"] = options.worker_name
         load_application(options)
-        logging.getLogger("rq.worker").setLevel(options.log_level)
         performer = cls(options)
         callbacks.application_serializer.set(performer.serializer)
         django_support.close_connections()
@@ -126,7 +112,9 @@ class Performer(RqWorker, Worker):
             import_module(module)
         for name in ("fenced", "save_running"):
             script(name)
-        performer.warm_up()
+        # Python specializes bytecode that has run a few times, and every fork then inherits that.
+        for _ in range(20):
+            performer.warm_up()
         return performer
 
     def _queue(self, name: str) -> Queue:
@@ -155,7 +143,7 @@ class Performer(RqWorker, Worker):
         vars(double).update(
             perform_job=partial(_UNWATCHED_PERFORM_JOB, double),
             link=_NO_LINK,
-            log=_NO_LOG,
+            log=quietened(self.log),
             job_class=QuickJob,
             _has_own_classes=False,
         )
@@ -166,8 +154,7 @@ class Performer(RqWorker, Worker):
         if self.job_class is QuickJob:
             job = QuickJob.restored(job_id, fields, self._jobs_connection, serializer)
         else:
-            job = self.job_class(None, connection=self._jobs_connection, serializer=serializer)
-            job._id = job_id
+            job = self.job_class(job_id, connection=self._jobs_connection, serializer=serializer)
             job.restore(fields)
         RunningJob.current[0] = job
         return job

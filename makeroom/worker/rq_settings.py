@@ -1,5 +1,6 @@
 """The settings module of `rq worker -c`, and the environment variables that RQ reads in its place."""
 
+import ssl
 import sys
 import traceback
 from collections.abc import Mapping
@@ -9,7 +10,10 @@ from urllib.parse import quote, urlencode
 
 from shared_state.errors import BadInput
 
-_TLS_SETTINGS = ("CA_CERTS", "CERT_REQS", "CA_DATA", "KEYFILE", "CERTFILE")
+_TLS_SETTINGS = ("CA_CERTS", "CA_DATA", "KEYFILE", "CERTFILE")
+_CERTIFICATE_CHECKS = {None: "none"} | {
+    mode: mode.name.removeprefix("CERT_").lower() for mode in ssl.VerifyMode
+}
 _SERVER_SETTINGS = ("REDIS_HOST", "REDIS_PORT", "REDIS_DB", "REDIS_PASSWORD", "REDIS_SSL")
 
 
@@ -64,5 +68,8 @@ def url_in(settings: Mapping[str, Any]) -> str | None:
     if not has_tls and tls not in ("n", "no", "f", "false", "0", ""):
         raise BadInput(f"REDIS_SSL is {tls!r}; write true or false")
     query = {f"ssl_{name.lower()}": settings.get(f"REDIS_SSL_{name}") for name in _TLS_SETTINGS if has_tls}
+    if has_tls:
+        check = settings.get("REDIS_SSL_CERT_REQS", "required")
+        query["ssl_cert_reqs"] = _CERTIFICATE_CHECKS.get(check, check)
     place = f"{_address(settings.get('REDIS_HOST', 'localhost'), port)}/{settings.get('REDIS_DB', 0)}"
     return _url("rediss" if has_tls else "redis", None, settings.get("REDIS_PASSWORD"), place, query)

@@ -14,7 +14,7 @@ from rq.job import Job, JobStatus
 from rq.queue import Queue
 from rq.registry import StartedJobRegistry
 from rq.timeouts import UnixSignalDeathPenalty
-from rq.utils import import_attribute
+from rq.utils import import_attribute, import_job_class
 
 from shared_state import keys
 from shared_state.inert import AnyIdJob
@@ -39,6 +39,9 @@ class RunningJob(AnyIdJob):
         self._save_unless_deleted(fields)
 
     def save_meta(self) -> None:
+        if self is not self.current[0]:
+            super().save_meta()  # type: ignore[no-untyped-call]
+            return
         self._save_unless_deleted({"meta": self._serialize_meta()})
 
     def set_status(self, status: JobStatus, pipeline: Pipeline | None = None) -> None:
@@ -63,6 +66,7 @@ class QuickJob(RunningJob):
         try:
             own = {
                 "_id": job_id,
+                "serializer": serializer,
                 "_data": zlib.decompress(take(b"data")),
                 "description": take(b"description").decode() or None,
                 "meta": serializer.loads(meta) if (meta := take(b"meta", None)) else {},
@@ -76,7 +80,8 @@ class QuickJob(RunningJob):
             job.restore(fields)
             return job
         take(_TOKEN, None)
-        common, lists = _restore_common(redis, serializer, tuple(rest.items()))
+        take(b"result", None)  # of an earlier attempt
+        common, lists = _restore_common(redis, tuple(rest.items()))
         job = object.__new__(cls)
         job.__dict__ = attributes = common | own
         for name in lists:
@@ -94,12 +99,17 @@ class QuickJob(RunningJob):
 
 @lru_cache(maxsize=64)
 def _restore_common(
-    redis: Redis, serializer: Any, fields: tuple[tuple[bytes, bytes], ...]
+    redis: Redis, fields: tuple[tuple[bytes, bytes], ...]
 ) -> tuple[dict[str, Any], list[str]]:
     """A job's attributes, and the names of those that each job needs a copy of."""
-    job = Job(None, redis, serializer)
+    job = Job(None, redis)
     job.restore({b"data": b"", **dict(fields)})
     return vars(job), [name for name, value in vars(job).items() if isinstance(value, list)]
+
+
+def running_job_class(chosen: str | type[Job] | None) -> type[Job]:
+    own = import_job_class(chosen) if isinstance(chosen, str) else chosen
+    return QuickJob if own is None or own is Job else type(own.__name__, (own, RunningJob), {})
 
 
 class QuickQueue(Queue):

@@ -57,7 +57,7 @@ def look_around():
         "ttl": job.connection.ttl(job.key),
         "registry": job in job.started_job_registry,
         "executions": [execution.worker_name for execution in job.get_executions()],
-        "class": isinstance(job, Job),
+        "class": (isinstance(job, Job), job == Job.fetch(job.id, job.connection)),
         "timeout of its connection": job.connection.connection_pool.connection_kwargs["socket_timeout"],
     }
 
@@ -130,6 +130,10 @@ def on_stopped(job, connection):
 def save_in_callback(job, *_):
     job.meta["called back"] = True
     job.save()
+
+
+def enqueue_again(job, connection, *_):
+    Queue(job.origin, connection).enqueue_job(job)
 
 
 def broken_callback(*_):

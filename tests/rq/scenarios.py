@@ -197,7 +197,7 @@ def dependencies(site):
         ended(site, "deferred", strict),
         ended(site, "queued", elsewhere),
     )
-    # A job stays among the dependents of whichever parent ended first. That must not run it again.
+    # Stock RQ leaves a job among the dependents of whichever parent ended first. That must not run it again.
     wait_until(lambda: not site.redis.exists(keys.FOLLOW_UPS))
     yield ended(site, "finished", *proceeding)
     for parent in (good, other, bad, killed):

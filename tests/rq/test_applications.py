@@ -41,7 +41,7 @@ django_rq.enqueue("tests.harness.jobs.fail", job_id="fails")
 """
 
 
-@pytest.mark.parametrize("mode", ["fresh", "reused"])
+@pytest.mark.parametrize("mode", [pytest.param("fresh", marks=pytest.mark.slow), "reused"])
 def test_django_jobs_get_their_own_database_connection(new_site, mode):
     site = new_site(mode)
     site.env["DJANGO_SETTINGS_MODULE"] = "shop_settings"

@@ -218,13 +218,54 @@ def test_hostile_pickles_run_nothing_and_take_no_memory_outside_job_processes(ne
     assert planted[-1].get_status() == "canceled"
 
 
-def test_any_of_a_workers_jobs_can_be_stopped(new_site):
+def test_a_dependent_leaves_all_its_parents_and_goes_straight_to_its_queue(new_site):
     site = new_site("reused")
+    parents = [site.add("good", jobs.nothing), site.add("bad", jobs.fail)]
+    dependents = [with_tolerant_dependent(site, parent) for parent in parents]
+    dependents.append(site.add("of-both", app.noted, depends_on=Dependency(parents, allow_failure=True)))
+    with site.redis.monitor() as monitor:
+        site.serve()
+        for job in dependents:
+            site.reaches(job, "finished")
+        site.redis.echo("the end")
+        commands = iter(lambda: monitor.next_command()["command"], "ECHO the end")
+
+        assert not [command for command in commands if "status ready_to_enqueue" in command]
+    # So no stock worker can release it again.
+    assert [parent.dependent_ids for parent in parents] == [[], []]
+
+
+@pytest.mark.slow
+def test_a_result_too_large_for_redis_fails_its_job(new_site):
+    site = new_site("fresh")
     site.serve()
+    job = site.add("huge", "operator.mul", b"a", 400 << 20, meta={"makeroom": {"memory": "4g"}})
+
+    site.wait_for(job, "failed", timeout=100)
+    assert "more than the 512 MiB" in site.failure(job)
+
+
+def test_any_job_can_be_stopped_and_a_stock_worker_takes_over_what_is_left(new_site):
+    site = new_site("reused")
+    twice = site.add("pushed-twice", app.runs_so_far)
+    site.queue().push_job_id(twice.id)
+    waiting = site.add("waiting", app.noted, meta={"makeroom": {"labels": {"on": "no worker"}}})
+    deferred = site.add("deferred", app.noted, depends_on=waiting)
+    worker = site.serve()
     first, second, third = (site.running(name) for name in "abc")
     send_stop_job_command(site.redis, second.id)
     site.reaches(second, "stopped")
 
+    worker.terminate()
     for job in (first, third):
         site.let_end(job)
         assert site.wait_for(job) == "finished"
+    site.wait_until_left(worker)
+    assert waiting.is_queued
+    site.processes[0].terminate()
+    site.processes[0].wait()
+    site.redis.delete(*site.redis.keys(keys.PREFIX + "*"))
+
+    site.start_rq("worker")
+    site.reaches(deferred, "finished")
+    assert twice.return_value() == 1

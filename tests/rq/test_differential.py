@@ -5,7 +5,7 @@ import re
 import pytest
 import rq_dashboard
 from flask import Flask
-from rq import Retry, Worker
+from rq import Callback, Retry, Worker
 from rq.command import send_shutdown_command
 
 from tests.harness import jobs, wait_until
@@ -92,7 +92,7 @@ def use_tools(site):
 
 
 def test_rq_info_suspend_cron_and_the_dashboard(compare):
-    seen = compare(use_tools)
+    seen = compare(use_tools, ["fresh"])
 
     assert "1 executing" in seen["rq info"]
     assert [shown[0] for shown in seen["while suspended"]] == ["finished", "queued", "queued"]
@@ -180,10 +180,10 @@ def test_round_robin_max_jobs_log_formats_and_no_default_handler(compare):
     assert "rq:failed:one" not in state
 
 
-def test_an_idle_worker_leaves(compare):
+def test_a_callback_may_enqueue_its_job_again_and_an_idle_worker_leaves(compare):
     def idle(site):
-        job = site.add("only", app.noted)
-        site.wait_until_left(site.serve("--max-idle-time", 3, "-ds", "random"))
-        return {"job": site.shown(job)}
+        job = site.add("only", app.fail_at_first, 1, on_failure=Callback(app.enqueue_again))
+        site.wait_until_left(site.serve("--max-idle-time", 3, "-ds", "random", "-j", "rq.job.Job"))
+        return {"job": site.shown(job)[:2]}
 
-    assert compare(idle, ["fresh"])["job"][0] == "finished"
+    assert compare(idle, ["fresh"])["job"] == ("finished", 2)
