@@ -141,7 +141,8 @@ class CgroupCell(Cell):
         return self._oom_killed or self._group.oom_kills() > 0
 
     def kill(self) -> bool:
-        return self._closed or self._group.kill()  # once closed, the group may be another job's
+        # Once the cell is closed, its group may be another job's.
+        return self._closed or self._enforcer.is_closed or self._group.kill()
 
     def close(self) -> None:
         if not self._closed:
@@ -154,6 +155,7 @@ class CgroupEnforcer(Enforcer):
 
     def __init__(self, jobs: Group, why_not: str) -> None:
         self._jobs = jobs
+        self.is_closed = False
         self._numbers = itertools.count()
         self._spare: deque[Group] = deque()
         self._stuck: list[Group] = []
@@ -175,6 +177,8 @@ class CgroupEnforcer(Enforcer):
         return cell
 
     def take_back(self, group: Group) -> None:
+        if self.is_closed:
+            return
         has_subgroups = os.stat(group.directories["memory"]).st_nlink > 2
         if has_subgroups or len(self._spare) >= _MAX_SPARE_GROUPS:
             self._discard(group)
@@ -202,6 +206,7 @@ class CgroupEnforcer(Enforcer):
         self._stuck = [each for each in (*self._stuck, group) if not each.remove()]
 
     def close(self) -> None:
+        self.is_closed = True
         cgroupfs.destroy(self._jobs.paths)
 
     def remains(self) -> list[str]:

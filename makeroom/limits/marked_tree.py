@@ -46,7 +46,6 @@ class _Stat(NamedTuple):
     session: int
     flags: int
     cpu_ticks: int  # with those of the children that it has waited for
-    start_ticks: int
     virtual_bytes: int
     resident_pages: int
 
@@ -55,8 +54,8 @@ def _stat(pid: int) -> _Stat:
     fields = read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
     ended = fields[0] in b"ZX" and int(fields[17]) <= 1  # a zombie may still have threads
     parent, group, session, flags = (int(fields[index]) for index in (1, 2, 3, 6))
-    start, virtual, resident = map(int, fields[19:22])
-    return _Stat(ended, parent, group, session, flags, sum(map(int, fields[11:15])), start, virtual, resident)
+    virtual, resident = map(int, fields[20:22])
+    return _Stat(ended, parent, group, session, flags, sum(map(int, fields[11:15])), virtual, resident)
 
 
 def _mark(pid: int) -> int:
@@ -166,8 +165,11 @@ def _borrows_memory(child: _Stat, parent: _Stat | None) -> bool:
     """Between vfork and exec, as in `subprocess`, a child shows all its parent's memory as its own."""
     if not parent or not child.flags & _FORKED_WITHOUT_EXEC or child.virtual_bytes != parent.virtual_bytes:
         return False
-    age = time.clock_gettime(time.CLOCK_BOOTTIME) - child.start_ticks / _TICKS_PER_SECOND
-    return child.resident_pages == parent.resident_pages or age < 0.1
+    # The parent's threads may change the size, so it is read again. A real fork lacks the pages of files.
+    with suppress(FileNotFoundError, ProcessLookupError):
+        low, high = sorted((parent.resident_pages, _stat(child.parent).resident_pages))
+        return low <= child.resident_pages <= high
+    return False
 
 
 def _resident_bytes(pid: int) -> int:
