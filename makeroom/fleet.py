@@ -3,8 +3,8 @@
 import copy
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypedDict, Unpack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Unpack
 
 from redis import Redis
 
@@ -12,8 +12,9 @@ from makeroom.client.configuration import difference, with_value
 from makeroom.client.doctor import Diagnosis, diagnose
 from makeroom.client.endings import POLL_SECONDS, Patience, Watch, read_traceback, stream_output
 from makeroom.client.explanation import Explanation, explain_job
+from makeroom.client.gangs import GangMethods
 from makeroom.client.job_file import read_jobs
-from makeroom.client.spec import JobSpec, parse_spec
+from makeroom.client.spec import JobOptions, JobSpec, parse_spec
 from makeroom.client.status import Status, read_status
 from makeroom.client.submission import Submission
 from shared_state.config import Settings, parse_config
@@ -24,27 +25,7 @@ from shared_state.settings import load_settings, store_settings
 from shared_state.units import quoted
 
 
-class JobOptions(TypedDict, total=False):
-    """The keys of a line in a file of jobs."""
-
-    memory: str | int | None
-    cpus: float | str | None
-    resources: Mapping[str, int] | None
-    labels: Mapping[str, str] | None
-    priority: int | None
-    project: str | None
-    kind: str | None
-    mutex: str | None
-    name: str | None
-    queue: str | None
-    timeout: str | float | None
-    retries: int | None
-    env: Mapping[str, str] | None
-    cwd: str | os.PathLike[str] | None
-    image: str | None
-
-
-class Fleet:
+class Fleet(GangMethods):
     """Everything that the command line does. Reports give memory in bytes and times in seconds."""
 
     def __init__(self, connection: Redis) -> None:

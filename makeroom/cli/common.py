@@ -1,8 +1,10 @@
 """Options, value types and output that the subcommands share."""
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 import click
 
@@ -26,7 +28,16 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON (
 def resolve_url(url: str | None) -> str:
     from makeroom.local.record import running_url
 
-    return url or os.getenv("MAKEROOM_URL") or os.getenv("RQ_REDIS_URL") or running_url() or DEFAULT_URL
+    url = url or os.getenv("MAKEROOM_URL") or os.getenv("RQ_REDIS_URL") or running_url() or DEFAULT_URL
+    return _with_password(url, os.getenv("MAKEROOM_PASSWORD"))
+
+
+def _with_password(url: str, password: str | None) -> str:
+    """A secret holds the password as it is, with characters that are special in a URL. The URL's own wins."""
+    if not password or re.search(r"://[^/]*:.+@|[?&]password=", url):
+        return url
+    escaped = quote(os.fsencode(password), safe="")
+    return re.sub(r"://(?:([^/:@]*):?@)?", rf"://\1:{escaped}@", url, count=1)
 
 
 def open_fleet(url: str | None) -> "Fleet":

@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from makeroom.cli.common import json_option, open_fleet, parse_pairs, print_json, url_option
+from makeroom.cli.common import json_option, open_fleet, print_json, url_option
+from makeroom.cli.job_options import given_options, job_options
 from makeroom.text import plain
 
 if TYPE_CHECKING:
@@ -17,24 +18,9 @@ if TYPE_CHECKING:
 @json_option
 @click.option("--file", "-f", metavar="FILE", help="Enqueue a file of jobs instead; - is standard input.")
 @click.option("--wait", is_flag=True, help="Wait for the end. The exit status is 1 unless all finish.")
-@click.option("--shell", is_flag=True, help="Give the command to the shell, as one line.")
-@click.option("--memory", metavar="SIZE", help="Such as 512m or 16g.")
-@click.option("--cpus", metavar="CPUS", help="Such as 4 or 0.5.")
-@click.option("--resource", "resources", metavar="NAME=N", multiple=True, help="A counted extra: gpu=1.")
-@click.option(
-    "--label", "labels", metavar="KEY=VALUE", multiple=True, help="A label that the worker must have."
-)
-@click.option("--queue", "-q", metavar="NAME", help="Default: default.")
-@click.option("--priority", type=int, help="Higher goes first. Default: 0.")
-@click.option("--project", metavar="NAME", help="Used when no project matches the queue.")
-@click.option("--kind", metavar="NAME", help="Groups like jobs. Default: the program.")
+@job_options
 @click.option("--mutex", metavar="KEY", help="At most one job with this key runs at a time.")
 @click.option("--name", metavar="NAME", help="Shown in place of the command.")
-@click.option("--timeout", metavar="DURATION", help="Such as 30s or 2h. Default: none.")
-@click.option("--retries", type=int, help="How often to try again after a failure.")
-@click.option("--env", "-e", metavar="KEY=VALUE", multiple=True, help="A variable for the command.")
-@click.option("--cwd", metavar="FOLDER", help="Where it runs. Default: the worker's folder.")
-@click.option("--image", metavar="IMAGE", help="Run it in a container.")
 def command(
     words: tuple[str, ...],
     url: str | None,
@@ -45,9 +31,7 @@ def command(
     **options: Any,
 ) -> None:
     """Enqueue a command, or a file of jobs, and print each job's id."""
-    specs = _read(
-        words, file, shell, {key: value for key, value in options.items() if value not in (None, ())}
-    )
+    specs = _read(words, file, shell, given_options(options))
     fleet = open_fleet(url)
     jobs = dict(zip(fleet.submit(specs), specs, strict=True))
     if not as_json:
@@ -75,9 +59,6 @@ def _read(words: tuple[str, ...], file: str | None, shell: bool, options: dict[s
         return read_jobs(file)
     if not words:
         raise click.UsageError("Give a command, as in `makeroom submit --memory 2g -- make app`, or --file.")
-    for key, option in (("resources", "--resource"), ("labels", "--label"), ("env", "--env")):
-        if key in options:
-            options[key] = parse_pairs(option, options[key])
     return [parse_spec({"command": " ".join(words) if shell else words, **options})]
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 from msgspec import Struct
 
@@ -22,6 +22,29 @@ _OWN_KEYS = ("command", "function", "args", "kwargs", "name", "after", "queue", 
 _KEYS = dict.fromkeys((*_OWN_KEYS, "env", "cwd", "image", *Request._fields))
 # A shell line's first word, after any leading `NAME=value`.
 _PROGRAM = re.compile(r"[\s({]*(?:\w+=\S*\s+)*[\"']?([^\s\"';|&<>()]*)")
+
+
+class SharedOptions(TypedDict, total=False):
+    """The keys of a line in a file of jobs that a gang takes too."""
+
+    memory: str | int | None
+    cpus: float | str | None
+    resources: Mapping[str, int] | None
+    labels: Mapping[str, str] | None
+    priority: int | None
+    project: str | None
+    kind: str | None
+    queue: str | None
+    timeout: str | float | None
+    retries: int | None
+    env: Mapping[str, str] | None
+    cwd: str | os.PathLike[str] | None
+    image: str | None
+
+
+class JobOptions(SharedOptions, total=False):
+    mutex: str | None
+    name: str | None
 
 
 class JobSpec(Struct, frozen=True):

@@ -13,6 +13,7 @@ from redis.exceptions import RedisError
 
 from replica.duties.clean_up import clean_up, finish_follow_up
 from replica.duties.due_jobs import promote_due_jobs
+from replica.duties.gangs import tend_gangs
 from replica.duties.reaping import reap
 from replica.duties.refusing import refuse_jobs
 from shared_state.config import Config
@@ -100,6 +101,7 @@ class Duties:
         for queue in chores.ready:
             self._do(inert_queue(queue, self._redis).ready_job_registry.cleanup)
         if assignment.has_fleet_duties:
+            self._do(partial(tend_gangs, self._redis))
             for job in chores.follow_ups:
                 self._do(partial(finish_follow_up, self._redis, job))
         if time.monotonic() >= self._clean_up_at:

@@ -1,7 +1,7 @@
 -- Where job `input.job` stands in its gang. Returns nothing if it is in none; else the gang's name, followed by
 -- its index and the count if it has begun with the others and is still one of them.
 --@include gang_record
-local job = call('HMGET', $RQ_JOB .. input.job, $JOB_GANG, $JOB_TIER)
+local job = job_fields(input.job, $JOB_GANG, $JOB_TIER)
 if not job[1] then return end
 
 local gang, members = load_gang(job[1])

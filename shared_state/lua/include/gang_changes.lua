@@ -12,7 +12,7 @@ local function set_count(gang, members)
   local halves = call('HMGET', GANG .. gang.name, 'meta_head', 'meta_tail')
   for i, member in ipairs(members) do
     local key = $RQ_JOB .. member[1]
-    if call('HGET', key, 'meta') == member_meta(halves, i - 1, gang.count) then
+    if job_fields(member[1], 'meta')[1] == member_meta(halves, i - 1, gang.count) then
       call('HSET', key, 'meta', member_meta(halves, i - 1, #members))
     end
   end
@@ -46,7 +46,7 @@ local function unqueue(queue, members)
 end
 
 local function cancel_member(gang, id)
-  local job = call('HMGET', $RQ_JOB .. id, 'status', 'worker_name')
+  local job = job_fields(id, 'status', 'worker_name')
   call('HSET', $RQ_JOB .. id, 'status', 'canceled')
   call('ZREM', $RQ_SCHEDULED .. gang.queue, id)
   call('ZADD', $RQ_CANCELED .. gang.queue, clock[1], id)
@@ -91,7 +91,7 @@ local function missing_member(gang, members)
   for i = gang.started + 1, #members do
     local id, status = members[i][1], members[i][2]
     if status ~= 'queued' then
-      local reason = call('HGET', $RQ_JOB .. id, $JOB_REASON)
+      local reason = job_fields(id, $JOB_REASON)[1]
       return 'member ' .. (i - 1) .. ' is ' .. status .. (reason and ' (' .. reason .. ')' or '')
     end
     if not unindexed and not read_entry(gang.queue, id) then unindexed = i end

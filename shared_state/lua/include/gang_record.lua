@@ -20,7 +20,7 @@ local function observe(gang, members)
   local states = {}
   gang.queued = 0
   for i, member in ipairs(members) do
-    local job = call('HMGET', $RQ_JOB .. member[1], 'status', $JOB_TIER)
+    local job = job_fields(member[1], 'status', $JOB_TIER)
     -- A result may expire long before the last member ends.
     member[2] = job[1] or ENDED[member[2]] and member[2] or 'gone'
     -- Taking a member sets its tier to 0, and all that wait are taken at once.
