@@ -17,6 +17,8 @@ from makeroom.client.job_file import read_jobs
 from makeroom.client.spec import JobOptions, JobSpec, parse_spec
 from makeroom.client.status import Status, read_status
 from makeroom.client.submission import Submission
+from replica.demand import Demand, read_demand
+from replica.mirror import load_snapshot
 from shared_state.config import Settings, parse_config
 from shared_state.connection import check_server, connect
 from shared_state.errors import BadInput, MakeroomError
@@ -43,6 +45,10 @@ class Fleet(GangMethods):
 
     def explain(self, job_id: str) -> Explanation:
         return explain_job(self.connection, job_id)
+
+    def demand(self) -> Demand:
+        """How many workers each pool should have."""
+        return read_demand(self.connection, *load_snapshot(self.connection, atomic=True))
 
     def doctor(self) -> Diagnosis:
         return diagnose(self.connection)

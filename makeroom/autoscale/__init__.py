@@ -1,0 +1,1 @@
+"""Grows and shrinks pools to meet demand."""
