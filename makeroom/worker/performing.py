@@ -63,8 +63,6 @@ class Outcome(NamedTuple):
 
 
 _SETTLED = Outcome()
-
-
 _NO_LINK = SimpleNamespace(job_has_ended=lambda: None)
 
 
@@ -148,6 +146,7 @@ class Performer(RqWorker, Worker):
             _has_own_classes=False,
         )
         Performer.run(double, self._rehearsal)
+        del os.environ["RQ_JOB_ID"]
 
     def _restore(self, job_id: str, fields: dict[bytes, bytes]) -> Job:
         serializer = DefaultSerializer if _OUR_FUNCTION in fields else self.serializer

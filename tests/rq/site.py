@@ -131,7 +131,7 @@ class Site(Cluster):
 
     def reaches(self, job, status):
         """Unlike `wait_for`, it lets the job pass through other endings."""
-        wait_until(lambda: job.get_status() == status, what=f"{self.mode}: {job.id} is {status}")
+        wait_until(lambda: job.get_status() == status, 100, f"{self.mode}: {job.id} is {status}")
 
     def notes(self, name):
         return [note.decode() for note in self.redis.lrange(f"notes:{name}", 0, -1)]

@@ -16,7 +16,7 @@ from tests.rq.scenarios import SCENARIOS
 def run_scenarios(site):
     runs = {scenario.__name__: scenario(site) for scenario in SCENARIOS}
     seen = {name: [next(run)] for name, run in runs.items()}
-    worker = site.serve("--with-scheduler")
+    worker = site.serve("--with-scheduler", *(["--reuse-processes"] if site.mode == "spawned" else []))
     for name, run in runs.items():
         seen[name] += run
 
