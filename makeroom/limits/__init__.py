@@ -22,6 +22,7 @@ __all__ = [
     "Limits",
     "Usage",
     "choose_enforcer",
+    "stop_containers",
     "sweep",
 ]
 
@@ -45,19 +46,31 @@ def choose_enforcer(kind: Literal["auto", "cgroup", "watchdog"] = "auto") -> Enf
         return watchdog.Watchdog(str(reason))
 
 
+def stop_containers(remains: list[str]) -> None:
+    """The first step of `sweep`. Podman cleans up fully only while its processes in a job's tree live."""
+    from makeroom.limits.container_folder import folders
+
+    for prefix in _of_kind("containers:", remains):
+        for folder in folders(prefix):
+            folder.stop()
+
+
 def sweep(remains: list[str]) -> None:
     """Kill and remove what a dead worker has left, given its `Enforcer.remains()`. Safe to repeat."""
     from functools import partial
 
     from makeroom.limits import cgroup_v2, cgroupfs, container_folder, marked_tree, watchdog
 
-    def of_kind(kind: str) -> list[str]:
-        return [each.removeprefix(kind) for each in remains if each.startswith(kind)]
-
-    cgroupfs.destroy(of_kind("cgroup:"))
-    for family in of_kind("marks:"):
+    stop_containers(remains)
+    cgroupfs.destroy(_of_kind("cgroup:", remains))
+    for family in _of_kind("marks:", remains):
         watchdog.kill_until_gone(partial(marked_tree.kill_family, int(family)))
-    for prefix in of_kind("containers:"):
-        container_folder.clear_all(prefix)
-    for leaf in of_kind("leaf:"):
+    for prefix in _of_kind("containers:", remains):
+        for folder in container_folder.folders(prefix):
+            folder.clear()
+    for leaf in _of_kind("leaf:", remains):
         cgroup_v2.step_back(leaf)
+
+
+def _of_kind(kind: str, remains: list[str]) -> list[str]:
+    return [each.removeprefix(kind) for each in remains if each.startswith(kind)]

@@ -12,7 +12,7 @@ from makeroom.limits import cgroupfs
 from makeroom.limits.cgroup_v1 import GroupV1
 from makeroom.limits.cgroup_v2 import GroupV2
 from makeroom.limits.cgroups import Group
-from makeroom.limits.container_folder import ContainerFolder, Order, Report
+from makeroom.limits.container_folder import REMOVAL_SECONDS, ContainerFolder, Order, Report
 from shared_state.units import parse_memory
 
 _SAMPLE_SECONDS = 0.05
@@ -34,6 +34,8 @@ class Client:
         threading.Thread(target=self._watch, daemon=True).start()
         status = process.wait()
         self._ended.set()
+        if self._folder.is_client_held():
+            time.sleep(2 * REMOVAL_SECONDS)  # the worker is about to kill this process
         self._publish(oom_killed=self._ask("inspect", "{{.State.OOMKilled}}") == "true")
         self._publish(removed=self._folder.remove_container())
         return status if status >= 0 else 128 - status

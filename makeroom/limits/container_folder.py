@@ -14,7 +14,8 @@ from msgspec import Struct
 
 from makeroom.limits import owner
 
-_REMOVAL_SECONDS = 30
+REMOVAL_SECONDS = 30
+REMOVAL_TRIES = 3  # Podman fails once for a container whose monitor was killed
 
 
 class Setup(Struct):
@@ -95,7 +96,7 @@ class ContainerFolder:
     def remove_container(self) -> bool:
         with self.start_removal(self.read_setup().runtime) as removal:
             try:
-                return removal.wait(_REMOVAL_SECONDS) == 0
+                return removal.wait(REMOVAL_SECONDS) == 0
             except subprocess.TimeoutExpired:
                 removal.kill()
                 return False
@@ -103,16 +104,30 @@ class ContainerFolder:
     def delete(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
 
-    def clear(self) -> None:
-        """Remove the container and then the folder, if the folder is this user's."""
+    def hold_client(self) -> None:
+        """Keep the job from taking its container's removal for a failure of its command."""
+        with suppress(OSError):
+            (self.path / "held").touch()
+
+    def is_client_held(self) -> bool:
+        return (self.path / "held").exists()
+
+    def stop(self) -> bool:
+        """Remove the container, if the folder is this user's. True if it is gone."""
         with suppress(OSError, msgspec.DecodeError):
             # The folder names a program to run, and anyone can make one with such a name.
             if self.path.lstat().st_uid != os.geteuid() or self.path.is_symlink():
-                return
-            if not (self.path / "setup").exists() or self.read_report().removed or self.remove_container():
-                self.delete()
+                return False
+            if not (self.path / "setup").exists() or self.read_report().removed:
+                return True
+            self.hold_client()
+            return any(self.remove_container() for _ in range(REMOVAL_TRIES))
+        return False
+
+    def clear(self) -> None:
+        if self.stop():
+            self.delete()
 
 
-def clear_all(prefix: str) -> None:
-    for path in glob.glob(glob.escape(prefix) + "*"):
-        ContainerFolder(Path(path)).clear()
+def folders(prefix: str) -> list[ContainerFolder]:
+    return [ContainerFolder(Path(path)) for path in glob.glob(glob.escape(prefix) + "*")]

@@ -11,8 +11,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ import msgspec
 from msgspec import Struct
 
 from makeroom.limits import cgroups, owner
-from makeroom.limits.container_folder import ContainerFolder, Order, Setup
+from makeroom.limits.container_folder import REMOVAL_SECONDS, REMOVAL_TRIES, ContainerFolder, Order, Setup
 from makeroom.limits.interface import Cell, Limits, Usage
 from shared_state.errors import BadInput, MakeroomError
 from shared_state.records import Size
@@ -30,7 +30,6 @@ RUNTIME_VARIABLE = "MAKEROOM_CONTAINER_RUNTIME"
 _FOLDER_VARIABLE = "MAKEROOM_CONTAINER"
 _ANSWER_SECONDS = 10
 _MIN_MEMORY = 6  # the runtimes refuse less
-_REMOVAL_TRIES = 3
 
 
 class Runtime(Struct, frozen=True):
@@ -61,8 +60,7 @@ class ContainerCell(Cell):
     def __init__(self, runtime: Runtime, cell: Cell, limits: Limits) -> None:
         self._runtime = runtime
         self._cell = cell
-        self._removal: subprocess.Popen[bytes] | None = None
-        self._tries_left = _REMOVAL_TRIES
+        self._killing = self._kill_in_steps()
         self._removed = False
         self._limit_client(limits)
         self._folder = ContainerFolder.create(runtime.setup(limits))
@@ -95,20 +93,33 @@ class ContainerCell(Cell):
         return self._folder.read_report().oom_killed or self._cell.oom_killed()
 
     def kill(self) -> bool:
-        # The client dies first, or it could make the container after we had removed it.
-        if not self._cell.kill():
-            return False
-        if self._removal:
-            if self._removal.poll() is None:
-                return False
-            self._removed = self._removal.returncode == 0
-        self._removed = self._removed or self._folder.read_report().removed
-        if self._removed or not self._tries_left:
+        return next(self._killing, True)
+
+    def _kill_in_steps(self) -> Iterator[bool]:
+        # Podman leaks the container's cgroups if its monitor, which is in the job's tree, dies first.
+        self._folder.hold_client()
+        yield from self._remove()
+        while not self._cell.kill():
+            yield False
+        # Until it died, the client could still have made the container.
+        for _ in range(REMOVAL_TRIES):
+            self._removed = yield from self._remove()
+            if self._removed:
+                return
+
+    def _remove(self) -> Generator[bool, None, bool]:
+        if self._folder.read_report().removed:
             return True
-        self._tries_left -= 1
-        with suppress(OSError):
-            self._removal = self._folder.start_removal(self._runtime.command)
-        return False
+        try:
+            removal = self._folder.start_removal(self._runtime.command)
+        except OSError:
+            return False
+        deadline = time.monotonic() + REMOVAL_SECONDS
+        while removal.poll() is None:
+            if time.monotonic() > deadline:
+                removal.kill()
+            yield False
+        return removal.returncode == 0
 
     def close(self) -> None:
         if self._removed:  # otherwise the folder stays, so that a sweep tries again
@@ -151,7 +162,7 @@ def _ask(candidate: list[str]) -> Runtime | None:
             timeout=_ANSWER_SECONDS,
             check=True,
         )
-        info = msgspec.json.decode(answer.stdout)
+        info = msgspec.json.decode(answer.stdout, type=dict[str, Any])
         runtime = _podman(command, info["host"]) if "host" in info else _docker(command, info)
     except (OSError, subprocess.SubprocessError, msgspec.DecodeError, KeyError, TypeError):
         return None

@@ -16,7 +16,7 @@ from contextlib import suppress
 
 import psutil
 
-from makeroom.limits import sweep
+from makeroom.limits import stop_containers, sweep
 from makeroom.worker import job_process, kernel
 from makeroom.worker.messages import Configure, Exited, Fork, Frames, Guard, Started, frame
 from makeroom.worker.performing import Performer
@@ -57,6 +57,10 @@ class ForkServer:
                 while self._turn():
                     pass
         finally:
+            for pid in self._children:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            stop_containers(self._remains)
             while _kill_descendants(os.getpid()):
                 time.sleep(0.005)
             self._reap()

@@ -1,23 +1,16 @@
+import glob
 import json
 import os
 import subprocess
 import sys
-import time
 from contextlib import suppress
 
 from makeroom.limits import Limits
+from tests.harness.waiting import wait_until
 from tests.limits import workloads
 
 IMAGE = "localhost/busybox"
 ROOMY = Limits(memory=256, cpus=100, weight=100, pids=256)
-
-
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.005)
-    return value
 
 
 class Died(Exception):
@@ -52,7 +45,7 @@ class JobProcess:
     def end(self):
         if not self._ended:
             self._ended = True
-            until(self.cell.kill)
+            wait_until(self.cell.kill)
             self.process.wait()
             self.cell.close()
             self.process.stdout.close()
@@ -73,6 +66,10 @@ class Lifeline:
             return os.read(self.descriptor, 1) != b""
         except BlockingIOError:
             return True
+
+
+def container_groups():
+    return set(glob.glob("/sys/fs/cgroup/*/libpod-*"))
 
 
 def groups_of(enforcer):

@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 from makeroom.limits import LimitTooLow, sweep
-from tests.limits.support import ROOMY, groups_of, until
+from tests.harness.waiting import wait_until
+from tests.limits.support import ROOMY, groups_of
 
 every_enforcer = pytest.mark.parametrize("enforcer", ["cgroup", "watchdog", "traced"], indirect=True)
 on_linux = pytest.mark.parametrize("enforcer", ["cgroup", "watchdog"], indirect=True)
@@ -41,7 +42,7 @@ def test_child_that_borrows_its_parents_memory_adds_nothing(start, tmp_path):
     job = start()
     job.call("hold", 60)
     job.call("start_vfork", tmp_path / "gate")
-    until(psutil.Process(job.process.pid).children)
+    wait_until(psutil.Process(job.process.pid).children)
 
     assert 58 <= job.cell.usage().memory < 85
 
@@ -61,7 +62,7 @@ def test_cpu_time_covers_children(start):
     job = start()
     job.call("start_spinners", 2)
 
-    until(lambda: job.cell.usage().cpu_time > 200)
+    wait_until(lambda: job.cell.usage().cpu_time > 200)
 
 
 @every_enforcer
@@ -86,8 +87,8 @@ def test_no_descendant_survives(request, start, lifeline, job_process_dies_first
     assert lifeline.is_held()
 
     assert not job.cell.kill()
-    until(job.cell.kill)
-    until(lambda: not lifeline.is_held(), seconds=5)
+    wait_until(job.cell.kill)
+    wait_until(lambda: not lifeline.is_held(), timeout=5)
     assert neighbour.call("hold", 1) == 1
 
 
@@ -99,8 +100,8 @@ def test_kill_wins_against_a_fork_loop(start, lifeline):
     job.process.wait()
     assert lifeline.is_held()
 
-    until(job.cell.kill, seconds=10)
-    until(lambda: not lifeline.is_held(), seconds=5)
+    wait_until(job.cell.kill, timeout=10)
+    wait_until(lambda: not lifeline.is_held(), timeout=5)
 
 
 @every_enforcer
@@ -117,7 +118,7 @@ def test_closing_the_enforcer_kills_what_runs(enforcer, start, lifeline):
     job.call("start_daemons", lifeline.path)
     enforcer.close()
 
-    until(lambda: not lifeline.is_held(), seconds=5)
+    wait_until(lambda: not lifeline.is_held(), timeout=5)
     job.end()
 
 
@@ -128,7 +129,7 @@ def test_sweep_clears_up_from_plain_data(enforcer, start, lifeline):
     sweep(enforcer.remains())
     sweep(enforcer.remains())
 
-    until(lambda: not lifeline.is_held(), seconds=5)
+    wait_until(lambda: not lifeline.is_held(), timeout=5)
     assert job.process.wait() == -9
     assert not [path for path in groups_of(enforcer) if os.path.exists(path)]
     enforcer.close()

@@ -81,7 +81,7 @@ def run_in_guest(folder, command):
     return console.decode(errors="replace")
 
 
-@pytest.mark.parametrize("files", ["test_cells.py test_cgroups.py"])
+@pytest.mark.parametrize("files", ["test_cells.py test_cgroups.py", "test_worker.py"])
 def test_limits_hold_under_cgroup_v2(tmp_path, files):
     describe = (
         "from makeroom.limits import *; e = choose_enforcer(); print(e.name, sorted(e.enforced)); e.close()"
@@ -94,7 +94,7 @@ def test_limits_hold_under_cgroup_v2(tmp_path, files):
         cd {shlex.quote(str(Path(__file__).parent))}
         {python} -c '{describe}'
         {python} -m pytest -q --color=no --tb=short -p no:cacheprovider -p no:hypothesispytest --timeout=600 \\
-            -k 'not watchdog and not traced' {files}
+            -k 'not watchdog and not traced and not unsized' {files}
         echo "pytest ended with $?"
         """,
     )

@@ -12,7 +12,8 @@ import pytest
 
 from makeroom.limits import Limits, cgroupfs, choose_enforcer, owner, sweep
 from shared_state.errors import MakeroomError
-from tests.limits.support import ROOMY, Died, groups_of, until
+from tests.harness.waiting import wait_until
+from tests.limits.support import ROOMY, Died, groups_of
 
 
 def group_of(job):
@@ -34,7 +35,7 @@ def test_killed_grandchild_is_noticed(start):
     job = start(memory=48)
     job.send("hold_in_child", 100)
 
-    until(job.cell.oom_killed)
+    wait_until(job.cell.oom_killed)
 
 
 def test_forks_stop_at_the_limit_and_the_neighbour_still_forks(start):
@@ -50,7 +51,7 @@ def spin_side_by_side(first, second):
     second.call("start_spinners", 1)
     began = time.monotonic()
     before = [job.cell.usage().cpu_time for job in (first, second)]
-    until(lambda: second.cell.usage().cpu_time - before[1] > 500)
+    wait_until(lambda: second.cell.usage().cpu_time - before[1] > 500)
     used = [job.cell.usage().cpu_time - old for job, old in zip((first, second), before, strict=True)]
     return *used, (time.monotonic() - began) * 1000
 

@@ -13,7 +13,8 @@ from makeroom.limits.container_folder import ContainerFolder, Setup
 from makeroom.limits.containers import container_command, find_runtime
 from shared_state.errors import BadInput, MakeroomError
 from shared_state.records import Size
-from tests.limits.support import ROOMY, until
+from tests.harness.waiting import wait_until
+from tests.limits.support import ROOMY
 
 ENGINE = {"MemTotal": 2 << 30, "NCPU": 3, "MemoryLimit": True, "CpuCfsQuota": True, "PidsLimit": True}
 PROGRAM = """#!/bin/sh
@@ -81,7 +82,7 @@ def test_container_is_limited_measured_and_removed(docker, start):
     job = start()
     job.cell = find_runtime().open(job.cell, ROOMY._replace(memory=64, cpus=50, weight=50, pids=16))
     job.send("run_in_container", "alpine", ["make", "-j"], {"TOKEN": "hunter2"}, None, job.cell.environment)
-    until(lambda: job.cell.usage().memory == 13)
+    wait_until(lambda: job.cell.usage().memory == 13)
     assert not job.cell.oom_killed()
     (docker / "gate").write_text("")
 

@@ -27,10 +27,6 @@ def _linger():
     time.sleep(300)
 
 
-def own_pid():
-    return os.getpid()
-
-
 def hold(mib):
     _held.append(b"x" * (mib * MIB))
     return sum(map(len, _held)) // MIB
@@ -110,6 +106,12 @@ def start_daemons(fifo, disguised=True):
     os.close(held)
 
 
+def linger_with_daemons(fifo, report):
+    start_daemons(fifo)
+    open(report, "w").close()
+    _linger()
+
+
 def start_fork_loop(fifo):
     """Four processes that each fork and exit over and over, for a bounded time."""
     held = os.open(fifo, os.O_WRONLY)
@@ -130,6 +132,35 @@ def start_vfork(fifo):
     print("null", flush=True)
     actions = [(os.POSIX_SPAWN_OPEN, 1, fifo, os.O_WRONLY, 0)]
     os.posix_spawnp("true", ["true"], os.environ, file_actions=actions)
+
+
+def hold_until(gate, mib, report):
+    """A job that keeps memory until the file `gate` exists."""
+    data = b"x" * (mib * MIB)
+    open(report, "w").close()
+    while not os.path.exists(gate):
+        time.sleep(0.01)
+    return len(data) // MIB
+
+
+def record_failure(job, *_):
+    with open(job.meta["log"], "a") as log:
+        log.write("failed\n")
+
+
+def hog(mib):
+    data = b"x" * (mib * MIB)
+    time.sleep(0.5)  # long enough for a watchdog to see
+    return len(data) // MIB
+
+
+def share_of_a_cpu(spinners, seconds):
+    began = time.monotonic()
+    pids = [_fork(_spin) for _ in range(spinners)]
+    time.sleep(seconds)
+    for pid in pids:
+        os.kill(pid, 9)
+    return sum(sum(os.wait4(pid, 0)[2][:2]) for pid in pids) / (time.monotonic() - began)
 
 
 def run_in_container(image, argv, env, cwd, environment):
