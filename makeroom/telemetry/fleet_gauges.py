@@ -6,6 +6,7 @@ from redis import Redis
 
 from makeroom.telemetry import instruments
 from makeroom.telemetry.instruments import Instrument, Readings
+from replica.demand import read_demand
 from replica.mirror import Mirror
 from replica.planner import Snapshot
 from shared_state.operations import worker_reports
@@ -95,3 +96,5 @@ class FleetGauges:
             each.job_class.gang for each in snapshot.waiting.values() if each.job_class.gang and each.count
         }
         values[instruments.WAITING_GANGS, ()] = len(gangs)
+        for pool in read_demand(self._redis, snapshot, now).pools:
+            values[instruments.DESIRED, (self._pool(pool.name),)] += pool.desired
