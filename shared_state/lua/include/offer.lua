@@ -114,6 +114,8 @@ local function is_whole(place, ids)
     waiting[id] = true
   end
   for _, id in ipairs(call('SMEMBERS', $GANG_MEMBERS .. call('HGET', $CLASS .. place.class, 'gang'))) do
+    -- Those that have yet to begin (taking sets the tier to 0) never start short, whatever became of one.
+    if not waiting[id] and place.tier ~= 0 and job_fields(id, $JOB_TIER)[1] ~= '0' then return false end
     if not waiting[id] and job_fields(id, 'status')[1] == 'queued' then
       local class = read_entry(place.queue, id)
       if not class or class == '' or class == place.class then return false end
