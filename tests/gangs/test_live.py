@@ -2,11 +2,10 @@ import json
 import os
 import signal
 import threading
-from itertools import count
 
 from rq.job import Job
 
-from makeroom import Fleet
+from makeroom import Fleet, needs
 from tests.gangs.members import stage
 from tests.harness import jobs, wait_until
 
@@ -17,19 +16,19 @@ def test_a_gang_starts_on_a_busy_fleet_and_a_killed_member_goes_first(cluster, t
         cluster.replica(wait=False)
         cluster.worker("--reuse-processes", memory="600m", cpus=3, wait=False)
     wait_until(lambda: len((status := fleet.status()).replicas) == len(status.workers) == 3, 90)
-    queue, small, enough = cluster.queue(), {"memory": "200m"}, threading.Event()
+    queue, small, enough = cluster.queue(), needs(memory="200m", cpus=1), threading.Event()
 
     def stream():
-        for number in count():
-            if enough.wait(0.02):
-                return
-            if len(queue) < 30:
-                cluster.enqueue(jobs.sleep, 0.2 + number % 5 / 10, needs=small)
+        while not enough.wait(0.02):
+            more = [
+                queue.prepare_data(jobs.sleep, [0.2 + n % 5 / 10], meta=small) for n in range(len(queue), 30)
+            ]
+            queue.enqueue_many(more)
 
     streaming = threading.Thread(target=stream)
     streaming.start()
     try:
-        wait_until(lambda: len(queue) >= 20)
+        wait_until(lambda: sum(worker.running for worker in fleet.status().workers) >= 7)
         gang = fleet.submit_gang("six", stage, count=6, args=[log, gate], memory="200m", cpus=1)
 
         def have_started():
@@ -48,7 +47,7 @@ def test_a_gang_starts_on_a_busy_fleet_and_a_killed_member_goes_first(cluster, t
 
     # These never end, so any that took the member's place would keep it.
     queue.empty()
-    meta = {"makeroom": small | {"cpus": 1, "priority": 9}}
+    meta = needs(memory="200m", cpus=1, priority=9)
     queue.enqueue_many([queue.prepare_data(jobs.gated, [gate], meta=meta) for _ in range(1003)])
     wait_until(lambda: len(queue) == 1000)
     index, _, pid, _ = jobs.lines(log)[0].split()
