@@ -46,6 +46,7 @@ class PlacedJob(Struct):
 
 class HoldStatus(Struct):
     job: str  # for a gang, the id of its class
+    first_job: str | None  # the job itself, or a gang's first waiting member
     description: str
     count: int
     memory: int  # of each of those jobs
@@ -164,9 +165,16 @@ def read_queues(redis: Redis, snapshot: Snapshot) -> list[QueueStatus]:
 
 
 def _hold(snapshot: Snapshot, hold: Hold, descriptions: dict[str, str], now: int) -> HoldStatus:
+    first: str | None = hold.job
+    description = descriptions.get(hold.job, hold.terms.kind)
+    waiting = snapshot.waiting.get(hold.class_id)
+    if waiting and waiting.job_class.gang:
+        first = waiting.heads[0].job if waiting.heads else None
+        description = f"gang {waiting.job_class.gang}"
     return HoldStatus(
         job=hold.job,
-        description=descriptions.get(hold.job, hold.terms.kind),
+        first_job=first,
+        description=description,
         count=hold.count,
         memory=hold.terms.size.memory * MIB,
         cpus=hold.terms.size.cpus / 100,

@@ -1,6 +1,8 @@
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from redis import RedisError
 from rich.console import Console, Group, RenderableType
@@ -8,6 +10,7 @@ from rich.live import Live
 from rich.text import Text
 
 from makeroom.client.figures import show_bytes, show_seconds, show_size
+from makeroom.client.ordering import in_showing_order
 from makeroom.client.status import HoldStatus, Status, WorkerStatus
 from makeroom.text import counted
 from makeroom.views.parts import line, shortened, table
@@ -16,6 +19,8 @@ _STATE_STYLES = {"idle": "dim", "busy": "green", "held": "yellow", "draining": "
 _CLASSES_SHOWN = 20
 _FAILURES_SHOWN = 5
 _KINDS_SHOWN = 3
+_BAR_WIDTH = 15
+_LEGEND = "█ in use  ▒ reserved  / room cleared for a hold  · free"
 
 
 def hold_line(worker: str, hold: HoldStatus) -> Text:
@@ -26,29 +31,53 @@ def hold_line(worker: str, hold: HoldStatus) -> Text:
     return line(f"Making room on {worker} for {jobs} ({show_size(hold.memory, hold.cpus)}){start}", "yellow")
 
 
-def _jobs(worker: WorkerStatus) -> str:
+def _jobs(worker: WorkerStatus) -> Text:
     kinds = Counter(job.kind for job in worker.jobs).most_common()
     shown = [f"{count} {shortened(kind, 24)}" for kind, count in kinds[:_KINDS_SHOWN]]
     rest = sum(count for _, count in kinds[_KINDS_SHOWN:])
-    return ", ".join([*shown, f"{rest} more"] if rest else shown)
+    text = line(", ".join([*shown, f"{rest} more"] if rest else shown))
+    text.no_wrap, text.overflow = True, "ellipsis"
+    return text
 
 
-def _workers(status: Status) -> Iterator[RenderableType]:
-    yield table(
-        ("WORKER", "STATE", "RESERVED", "USED", "CPUS", "JOBS"),
+def _bar(worker: WorkerStatus) -> Text:
+    """As on the dashboard, jobs fill it from the left and a hold claims room from the right."""
+
+    def cells(memory: int) -> int:
+        return min(_BAR_WIDTH, math.ceil(_BAR_WIDTH * memory / worker.memory))
+
+    room = _BAR_WIDTH - cells(worker.hold.memory * worker.hold.count if worker.hold else 0)
+    filled = ("█" * cells(worker.memory_used)).ljust(cells(worker.memory_reserved), "▒")
+    bar = Text(filled.ljust(room, "·").ljust(_BAR_WIDTH, "/"), "blue")
+    bar.stylize("yellow", room)
+    return bar
+
+
+def _workers(status: Status, rows: int | None) -> Iterator[RenderableType]:
+    rows = rows or len(status.workers)
+    shown = in_showing_order(status.workers, rows)[:rows]
+    listing = table(
+        ("WORKER", "STATE", "MEMORY", "RESERVED", "USED", "CPUS", "JOBS"),
         (
             (
                 worker.name,
                 line(worker.state, _STATE_STYLES[worker.state]),
+                _bar(worker),
                 f"{show_bytes(worker.memory_reserved)} / {show_bytes(worker.memory)}",
                 show_bytes(worker.memory_used),
                 f"{worker.cpus_reserved:g} / {worker.cpus:g}",
                 _jobs(worker),
             )
-            for worker in status.workers
+            for worker in shown
         ),
     )
-    yield from (hold_line(worker.name, worker.hold) for worker in status.workers if worker.hold)
+    for column in listing.columns[1:-1]:
+        column.no_wrap = True
+    yield listing
+    if hidden := len(status.workers) - len(shown):
+        yield line(f"and {counted(hidden, 'more worker')}", "dim")
+    yield line(_LEGEND, "dim")
+    yield from (hold_line(worker.name, worker.hold) for worker in shown if worker.hold)
 
 
 def _waiting(status: Status) -> Iterator[RenderableType]:
@@ -106,7 +135,7 @@ def _failures(status: Status) -> Iterator[RenderableType]:
     )
 
 
-def render_status(status: Status) -> Group:
+def render_status(status: Status, worker_rows: int | None = None) -> Group:
     fleet = f"{counted(len(status.replicas), 'replica')}, {counted(len(status.workers), 'worker')}"
     parts: list[RenderableType] = [
         line(f"{fleet}; {status.running:,} running, {status.queued:,} queued; policy {status.policy}", "bold")
@@ -119,7 +148,7 @@ def render_status(status: Status) -> Group:
         if amiss:
             parts.append(line(warning, "red"))
     for rows, section in (
-        (status.workers, _workers),
+        (status.workers, partial(_workers, rows=worker_rows)),
         (status.waiting, _waiting),
         (status.queues, _queues),
         (status.projects, _projects),
@@ -135,7 +164,7 @@ def watch_status(out: Console, read: Callable[[], Status], seconds: float) -> No
     with Live(console=out, auto_refresh=False) as live:
         while True:
             try:
-                view: RenderableType = render_status(read())
+                view: RenderableType = render_status(read(), out.height // 3 if out.is_terminal else None)
             except RedisError as error:
                 view = line(f"Redis does not answer: {error}", "red")
             if out.is_terminal:

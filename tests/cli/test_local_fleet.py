@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import psutil
 import pytest
+import requests
 from redis import AuthenticationError, Redis
 
 from makeroom import Fleet
@@ -109,6 +110,11 @@ def test_up_refuses_a_port_in_use(spawn):
 def test_up_is_private_and_keeps_its_jobs(spawn, monkeypatch, tmp_path):
     def start():
         process = spawn("up", "--data", 'my "data"', "--memory", "1g", "--cpus", 2, stderr=None)
+        link = next(line.split()[-1] for line in process.stdout if line.startswith("Dashboard"))
+        page, _, token = link.partition("#token=")
+        assert requests.get(f"{page}api/fleet", headers={"Authorization": f"Bearer {token}"}).json()[
+            "workers"
+        ]
         return process, next(line.split()[-1] for line in process.stdout if line.startswith("URL"))
 
     process, url = start()

@@ -1,0 +1,47 @@
+// Figures and phrases that several parts of the page show.
+
+import { h } from "./dom.js";
+
+const UNITS = [["TiB", 2 ** 40], ["GiB", 2 ** 30], ["MiB", 2 ** 20]];
+
+export const number = (value, digits = 2) => value.toLocaleString("en-US", { maximumFractionDigits: digits });
+export const counted = (count, noun, plural = `${noun}s`) => `${number(count)} ${count === 1 ? noun : plural}`;
+export const percent = (part, whole) => `${whole ? Math.max(0, Math.min(100, (100 * part) / whole)) : 0}%`;
+export const joined = (...parts) => parts.filter(Boolean).join(" · ");
+
+const unitOf = (bytes) => UNITS.find(([, size]) => bytes >= size) ?? UNITS.at(-1);
+
+/** The bare figure, in the unit that suits `whole`. */
+export function amount(bytes, whole) {
+  const figure = bytes / unitOf(whole)[1];
+  return number(figure, figure < 10 ? 2 : figure < 100 ? 1 : 0);
+}
+
+export const memory = (bytes) => `${amount(bytes, bytes)} ${unitOf(bytes)[0]}`;
+export const size = (job) => `${memory(job.memory)}, ${counted(job.cpus, "CPU")}`;
+
+export function duration(seconds) {
+  const units = [["days", 86400], ["h", 3600], ["min", 60]];
+  const [unit, length] = units.find(([, each]) => seconds >= 2 * each) ?? ["s", 1];
+  return `${Math.round(seconds / length)} ${unit}`;
+}
+
+export const soon = (seconds) => (seconds < 1 ? "any moment" : `in about ${duration(seconds)}`);
+
+export const holdSize = (hold) => (hold.count > 1 ? `${hold.count} × ` : "") + memory(hold.memory);
+export const holdStart = (hold) =>
+  hold.expected_start_in == null ? `held for ${duration(hold.age)}` : `starts ${soon(hold.expected_start_in)}`;
+
+export const jobAddress = (id) => `#${new URLSearchParams({ job: id })}`;
+export const jobLink = (id, text) => h("a", { href: id && jobAddress(id), title: text }, text);
+
+/** Our messages put commands between backticks. */
+export const prose = (message) =>
+  message.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+
+export const badge = (word, tone) => h("span.badge", { class: tone }, word);
+
+const TONES = { "making-room": "held", "waiting-turn": "", starting: "", "project-limit": "", mutex: "" };
+export const reasonBadge = (reason) => badge(reason, TONES[reason] ?? "bad");
+
+export const empty = (title, hint) => h("div.empty", h("strong", title), hint && h("p", prose(hint)));
