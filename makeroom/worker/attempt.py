@@ -101,7 +101,11 @@ class Attempt:
         self.success, self.failed, self._done = done.success, done.failed, True
         if not self.is_concluding:
             self.ended = self.began + done.run_time
-            self.peak_memory, self.cpu_time = max(self.peak_memory, done.peak_memory), done.cpu_time
+            peak_memory, self.cpu_time = done.peak_memory, done.cpu_time
+            if self.run.environment and self.process:
+                # The process's own figures are those of the runtime's client, not of the container.
+                peak_memory, self.cpu_time = self.process.cell.usage()
+            self.peak_memory = max(self.peak_memory, peak_memory)
         if done.reusable:
             self._supervisor.dispatcher.learn(self.terms.kind, done.run_time)
 

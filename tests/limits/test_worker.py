@@ -126,5 +126,5 @@ def test_no_descendant_outlives_its_job_or_its_killed_worker(cluster, start_work
 def test_watchdog_does_not_pass_for_the_kernel(cluster):
     refused = cluster.cli("worker", "--limits", "watchdog", "--require-limits", "memory,pids")
 
-    assert refused.returncode == 1
+    assert refused.returncode == 2
     assert "would not enforce memory, pids" in refused.stderr

@@ -20,7 +20,7 @@ def submit(cluster, podman, podman_command):
 
     def submit(script, **options):
         job = Fleet(cluster.redis).submit_command(["sh", "-c", script], image=IMAGE, cpus=1, **options)
-        return cluster.queue().fetch_job(getattr(job, "id", job))
+        return cluster.queue().fetch_job(job)
 
     yield submit
     wait_until(lambda: container_groups() <= groups_before)
