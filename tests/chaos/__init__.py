@@ -1,0 +1,1 @@
+"""`scripts/chaos`: a seeded run of a real fleet under faults, and the checker that judges it."""

@@ -1,0 +1,47 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.chaos.checker import peak
+from tests.harness.cluster import ROOT
+
+minutes = pytest.mark.timeout(900)
+
+
+def chaos(tmp_path, *arguments):
+    command = [sys.executable, "-m", "tests.chaos", *arguments, "--folder", tmp_path / "run"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_the_peak_counts_spans_that_overlap_or_touch():
+    assert peak([(0, 2, 5), (1, 3, 4), (2.5, 4, 1)]) == (9, 1)
+    assert peak([(0, 2, 1), (1, 1, 1)]) == (2, 1)
+    assert peak([(0, 1, 1), (1.1, 2, 1)])[0] == 1
+
+
+@pytest.mark.slow
+@minutes
+@pytest.mark.parametrize("server", ["durable", "sentinel", "everysec", "lagging"])
+def test_a_short_run_breaks_no_promise(tmp_path, server):
+    figures = json.loads(chaos(tmp_path, "faults", "--server", server, "--json"))
+
+    assert figures["jobs"] >= 5000
+    assert figures["faults"] >= 25
+    assert figures["outcomes"]["finished"] > figures["jobs"] / 2
+
+
+@pytest.mark.slow
+@minutes
+@pytest.mark.parametrize("part", ["fence", "ledger"])
+def test_the_checker_catches_a_broken_product(tmp_path, part):
+    assert "caught" in chaos(tmp_path, "break", part)
+
+
+@pytest.mark.slow
+@minutes
+def test_memory_stays_flat(tmp_path):
+    assert json.loads(chaos(tmp_path, "memory", "--jobs", "100000", "--json"))["jobs"] == 100_000

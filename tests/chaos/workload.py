@@ -1,0 +1,139 @@
+"""The jobs of a run: drawn from its seed, and enqueued as a producer with stock RQ would."""
+
+from dataclasses import dataclass, field
+
+from redis import RedisError
+from rq import Queue, Retry
+from rq.job import Dependency
+
+from makeroom import Fleet
+from shared_state import keys
+from shared_state.records import MAX_RERUNS
+from shared_state.settling import patiently
+from tests.chaos import journal
+
+QUEUES = ("high", "default")
+WORKER_MEMORY, WORKER_CPUS = 2048, 32
+SHARE, MAX_RUNNING = 0.5, 4
+PROJECTS = f"""
+projects.rerun = {{ rerun_lost = true }}
+projects.shared = {{ host_share = {SHARE} }}
+projects.limited = {{ max_running = {MAX_RUNNING} }}
+"""
+LONGEST_JOB = 10
+_KEEP_SECONDS = 86_400
+BATCH, _DEPENDENTS = 200, 4
+
+
+@dataclass(slots=True)
+class Order:
+    """What was asked of one job."""
+
+    memory: int
+    cpus: int = 1
+    queue: str = "default"
+    project: str = ""
+    mutex: str = ""
+    seconds: float = 0
+    retries: int = 0
+    interval: int = 0
+    fails_above: int | None = None
+    after: list[str] = field(default_factory=list)
+    in_gang: bool = False
+    is_lone: bool = True  # no other job needs it
+
+    @property
+    def most_starts(self):
+        return 1 + self.retries + (MAX_RERUNS if self.project == "rerun" or self.in_gang else 0)
+
+    def options(self, job_id):
+        request = {
+            "memory": f"{self.memory}m",
+            "cpus": self.cpus,
+            "kind": "slow" if self.seconds else "brief",
+        }
+        request |= {name: value for name in ("project", "mutex") if (value := getattr(self, name))}
+        return {
+            "args": (self.seconds, self.fails_above),
+            "job_id": job_id,
+            "meta": {"makeroom": request},
+            "retry": Retry(self.retries, self.interval) if self.retries else None,
+            "result_ttl": _KEEP_SECONDS,
+        }
+
+
+def _draw(random, is_heavy):
+    (memory,) = random.choices((32, 64, 256, 1536), (80, 17, 2.95, 0.05))
+    order = Order(memory, random.choice((1, 1, 2)), random.choice(QUEUES))
+    (order.project,) = random.choices(("", "rerun", "shared", "limited"), (60, 25, 10 * (memory < 1536), 5))
+    # The longest outlive the lease of a worker that is frozen or cut off.
+    (longest,) = random.choices(
+        (0, 0.05, 2, LONGEST_JOB), (10, 10, 65, 15) if is_heavy else (93, 6, 0.85, 0.15)
+    )
+    order.seconds = round(random.uniform(0, longest), 3)
+    if random.random() < 0.015:
+        order.mutex = f"mutex-{random.randrange(8)}"
+    if random.random() < (0.5 if longest > 1 else 0.15):
+        order.retries, order.interval = random.randint(1, 2), int(random.random() < 0.2)
+    if random.random() < (0.3 if longest > 1 else 0.01):
+        order.fails_above = random.choice((-1, 0))
+    return order
+
+
+class Producer:
+    def __init__(self, redis, random, heavy):
+        """`heavy` is the share of batches that fill every worker with long jobs."""
+        self._redis, self._random, self._heavy = redis, random, heavy
+        self._queues = {name: Queue(name, redis) for name in QUEUES}
+        self.orders = {}  # of the accepted jobs
+        self.gangs = 0
+
+    def backlog(self):
+        return sum(map(len, self._queues.values()))
+
+    def keys_left_by_rq(self):
+        """RQ adds a job to the dependents of all that it needs, also of one that has ended and never looks again."""
+        pairs = (order.after for order in self.orders.values() if len(order.after) > 1)
+        return {f"{keys.job(needed)}:dependents" for pair in pairs for needed in pair}
+
+    def submit_batch(self):
+        random = self._random
+        is_heavy = random.random() < self._heavy
+        batch = {f"job-{len(self.orders) + number}": _draw(random, is_heavy) for number in range(BATCH)}
+        ids = list(batch)
+        for job_id in ids[-_DEPENDENTS:]:
+            batch[job_id].after = random.sample(ids[: ids.index(job_id)], random.randint(1, 2))
+            for needed in (job_id, *batch[job_id].after):
+                batch[needed].is_lone = False
+        self._once(ids[0], lambda: self._enqueue_together({job: batch[job] for job in ids[:-_DEPENDENTS]}))
+        for job_id in ids[-_DEPENDENTS:]:
+            self._once(job_id, lambda job_id=job_id: self._enqueue_dependent(job_id, batch[job_id]))
+        self.orders |= batch
+        if random.random() < 0.4:
+            self._submit_gang(random.randint(2, 6), Order(256, seconds=0.2, in_gang=True, is_lone=False))
+
+    def _once(self, job_id, enqueue):
+        """After an error, the write may have happened all the same."""
+        try:
+            enqueue()
+        except RedisError:
+            patiently(lambda: self._redis.exists(keys.job(job_id)) or enqueue())
+
+    def _enqueue_together(self, orders):
+        with self._redis.pipeline() as pipeline:
+            for name, queue in self._queues.items():
+                options = [order.options(job) for job, order in orders.items() if order.queue == name]
+                queue.enqueue_many([Queue.prepare_data(journal.work, **each) for each in options], pipeline)
+            pipeline.execute()
+
+    def _enqueue_dependent(self, job_id, order):
+        after = Dependency(order.after, allow_failure=True)
+        self._queues[order.queue].enqueue_call(journal.work, depends_on=after, **order.options(job_id))
+
+    def _submit_gang(self, count, order):
+        self.gangs += 1
+        options = {"count": count, "args": [order.seconds], "memory": f"{order.memory}m", "cpus": order.cpus}
+        gang = patiently(
+            lambda: Fleet(self._redis).submit_gang(f"gang-{self.gangs}", journal.work, **options)
+        )
+        self.orders |= {member.job: order for member in gang.members}
