@@ -1,6 +1,8 @@
 """Throughput and latency against the peers."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
 from statistics import median
+from urllib.request import urlopen
 
 from benchmarks import peers
 from benchmarks.measuring import heading, row
@@ -85,11 +87,21 @@ def latency(server, rounds):
         )
 
 
-def metrics(server, rounds):
-    def with_metrics():
-        return _ours(server, 30_000, replica_arguments=("--http", f"127.0.0.1:{free_port()}"))
+def _scraped_every_second(server):
+    address = f"127.0.0.1:{free_port()}"
+    with fleet(server, replica_arguments=("--http", address)) as bench, ThreadPoolExecutor(1) as pool:
+        rate = pool.submit(bench.throughput, 30_000)
+        while not wait([rate], timeout=1).done:
+            # The replica is paused while jobs are enqueued.
+            with urlopen(f"http://{address}/metrics", timeout=60) as answer:
+                answer.read()
+        return rate.result()
 
+
+def metrics(server, rounds):
     heading("The cost of metrics")
-    results = _in_turn({"off": lambda: _ours(server, 30_000), "on": with_metrics}, rounds)
+    results = _in_turn(
+        {"off": lambda: _ours(server, 30_000), "on": lambda: _scraped_every_second(server)}, rounds
+    )
     off, on = (results[state].jobs_a_second for state in ("off", "on"))
-    row("jobs a second with metrics on, against off", f"{on:,.0f} = {on / off:.3f}x", "above 0.95x")
+    row("jobs a second when scraped every second, against off", f"{on:,.0f} = {on / off:.3f}x", "above 0.95x")
