@@ -16,7 +16,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from makeroom.dashboard.reading import SharedReading
-from makeroom.dashboard.views import FleetView, bounded, doctor_view, job_view
+from makeroom.dashboard.views import FleetView, bounded, demand_view, doctor_view, job_view
 from makeroom.fleet import Fleet
 from shared_state.errors import BadInput, MakeroomError
 
@@ -68,7 +68,7 @@ def _page_number(text: str) -> int:
 
 def make_app(fleet: Fleet, token: str) -> Starlette:
     status = SharedReading(lambda: FleetView(fleet.status()), STATUS_SECONDS)
-    demand = SharedReading(lambda: bounded(fleet.demand()), DEMAND_SECONDS)
+    demand = SharedReading(lambda: demand_view(fleet), DEMAND_SECONDS)
     doctor = SharedReading(lambda: doctor_view(fleet.doctor()), DOCTOR_SECONDS)
 
     @lru_cache(MAX_OPEN_JOBS)

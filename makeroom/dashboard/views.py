@@ -95,6 +95,11 @@ class FleetView:
         return bounded(self._common | paging | {"workers": shown})
 
 
+def demand_view(fleet: Fleet) -> Any:
+    # Demand reads the whole fleet in one step, which blocks Redis; without pools there is no need.
+    return bounded(fleet.demand()) if fleet.settings().get("pools") else {"pools": []}
+
+
 def doctor_view(diagnosis: Diagnosis) -> Any:
     sizes = sorted(diagnosis.sizes, key=lambda advice: advice.suggested_memory is None)
     return bounded({"findings": diagnosis.findings, "sizes": sizes, "kinds": len(sizes)})

@@ -20,14 +20,15 @@ from tests.harness import wait_until
 from tests.harness.stand_ins import StandInReplica, StandInWorker
 
 
-def test_the_fleet_is_read_only_and_needs_the_token(served):
+def test_the_fleet_is_read_only_and_needs_the_token(served, fleet):
+    fleet.apply_settings({"pools": {"big": {"memory": "8g", "cpus": 4, "min_size": 2, "max_size": 5}}})
     for path in ("fleet", "doctor", "demand", "job"):
         url = f"{served.base}api/{path}"
         for given in (None, "Bearer", "Bearer é", f"Bearer {served.token[:-1]}", f"Bearer {served.token}x"):
             assert served.session.get(url, headers={"Authorization": given}).status_code == 401
         assert served.session.post(url).status_code == 405
     assert served.get("doctor").json()["findings"][0]["check"] == "no-replica"
-    assert served.get("demand").json()["pools"] == []
+    assert served.get("demand").json()["pools"][0]["desired"] == 2
     assert served.get("fleet", page="x").status_code == 400
 
     served.session.headers.clear()
