@@ -54,6 +54,9 @@ PARKED = PREFIX + "parked"  # hash: job -> queue, while an earlier attempt is un
 MUTEX_LINE = PREFIX + "mutex-line:"
 MUTEX_FIRSTS = PREFIX + "mutex-firsts"  # hash: free mutex -> the member of its line that is in a class
 MUTEX_HOLDERS = PREFIX + "mutex-holders"  # hash: mutex -> job
+# Other work waits for a plan that knows of every replacement. Both expire within seconds.
+UNSORTED_REPLACEMENTS = PREFIX + "unsorted-replacements"  # set of jobs
+REPLACEMENT_VERSION = PREFIX + "replacement-version"  # at which the latest got its class
 GANG_MEMBERS = PREFIX + "gang-members:"  # per gang, a set of jobs
 
 HOLDS = PREFIX + "holds"  # hash: job -> its held workers

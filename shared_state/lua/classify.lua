@@ -14,6 +14,7 @@ local function open_class(class)
   return class
 end
 
+local has_replacements = false
 for _, batch in ipairs(input.classes) do
   local stored = call('HMGET', entries, unpack(batch.jobs))
   local orders = call('ZMSCORE', $ORDER .. queue, unpack(batch.jobs))
@@ -39,6 +40,10 @@ for _, batch in ipairs(input.classes) do
     call('SREM', $UNSORTED .. queue, unpack(sorted))
     call('HINCRBY', $CLASS .. class.id, 'total', #sorted)
     touch('c' .. class.id)
+    if batch.rank:sub(1, 1) == '0' then
+      call('SREM', $UNSORTED_REPLACEMENTS, unpack(sorted))
+      has_replacements = true
+    end
     -- More of a class that already waits changes nothing for the other replicas, unless it starts as one.
     if class.gang ~= '' or call('EXISTS', $WAITING .. class.id) == 0 then wake($WAKE_ALL) end
     if #scores > 0 then call('ZADD', $WAITING .. class.id, unpack(scores)) end
@@ -46,3 +51,4 @@ for _, batch in ipairs(input.classes) do
   end
 end
 finish()
+if has_replacements then call('SET', $REPLACEMENT_VERSION, call('GET', $VERSION), 'EX', 10) end

@@ -74,9 +74,12 @@ end
 local commit = { place = offer_jobs, gang = offer_gang, hold = take_hold, end_hold = end_planned_hold }
 local is_current = tonumber(call('ZSCORE', $CHANGES, 'config') or 0) <= input.version
   and call('EXISTS', $RQ_SUSPENDED) == 0
+local overlooks_replacement = call('EXISTS', $UNSORTED_REPLACEMENTS) == 1
+  or tonumber(call('GET', $REPLACEMENT_VERSION) or 0) > input.version
 local answer, offers, lost_offers = {}, 0, 0
 for i, decision in ipairs(input.decisions) do
-  answer[i] = is_current and commit[decision.type](decision) or 0
+  local must_wait = overlooks_replacement and decision.count and decision.tier ~= 0
+  answer[i] = is_current and not must_wait and commit[decision.type](decision) or 0
   if decision.count then offers, lost_offers = offers + answer[i], lost_offers + decision.count - answer[i] end
   if decision.class and call('EXISTS', $CLASS .. decision.class) == 0 then touch_gone('c' .. decision.class) end
   if answer[i] == 0 and decision.worker and load_worker(decision.worker) then touch('w' .. decision.worker) end

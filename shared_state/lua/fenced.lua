@@ -45,6 +45,11 @@ if call('EXISTS', key) == 0 then return 1 end
 call('HSET', key, $JOB_TOKEN, '', $JOB_RECEIPT, input.token, $JOB_REASON, input.outcome)
 local status = call('HGET', key, 'status')
 if input.message then tell(id, input.message) end
+if status == 'queued' and call('HGET', key, $JOB_TIER) == '0' then
+  -- Its room is about to be released, perhaps before its queue's replica has seen it.
+  call('SADD', $UNSORTED_REPLACEMENTS, id)
+  call('EXPIRE', $UNSORTED_REPLACEMENTS, 2)
+end
 if status == 'failed' or status == 'stopped' then
   call('HDEL', key, $JOB_RERUNS)
   call('LPUSH', $FAILURES, pack({ job = id, reason = input.outcome, message = input.message, at = now }))

@@ -11,6 +11,8 @@ from makeroom import Fleet
 from replica.duties.gangs import tend_gangs
 from shared_state import gangs, keys
 from shared_state.errors import BadInput, MakeroomError
+from shared_state.fence import Claim
+from shared_state.settling import Settlement
 from tests.harness import jobs, wait_until
 from tests.harness.stand_ins import StandInReplica, StandInWorker
 
@@ -154,3 +156,24 @@ def test_a_name_is_used_again(fleet, replica, worker):
     assert {member.status for member in fleet.cancel_gang("g").members} == {"canceled"}
     third = submit(fleet, 3, memory="2g")
     assert start(replica, worker) == third.job_ids
+
+
+@pytest.mark.parametrize("indexed_meanwhile", [False, True])
+def test_a_plan_that_has_not_seen_a_replacement_gives_away_no_room(
+    fleet, redis, replica, worker, indexed_meanwhile
+):
+    lost, _ = submit(fleet, 2, memory="4g").job_ids
+    start(replica, worker)
+    Queue(connection=redis).enqueue(jobs.nothing, meta={"makeroom": {"memory": "4g"}})
+    replica.step()
+    settlement = Settlement.on_behalf(
+        redis, "a", Claim(lost, worker.running[lost]), redis.hgetall(keys.job(lost))
+    )
+    settlement.replace_lost("process-died", "killed", rerun=True)
+    worker.exchange(lost)
+
+    blind = replica.plan()
+    if indexed_meanwhile:
+        replica.intake()
+    assert replica.commit(blind) == [0]
+    assert start(replica, worker) == [lost]
