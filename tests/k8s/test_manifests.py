@@ -102,7 +102,7 @@ def test_an_api_server_accepts_the_manifests_and_the_autoscaler_scales_there(bas
     kubectl("apply", "-f", ROOT / "k8s/base/namespace.yaml")
     kubectl("apply", "-f", "-", input=SCALED_OBJECTS)
     kubectl("wait", "--for=condition=Established", "crd/scaledobjects.keda.sh")
-    for folder in ("overlays/keda", "overlays/outside-redis", "monitoring"):
+    for folder in ("overlays/keda", "overlays/outside-redis", "overlays/monitored"):
         kubectl("apply", "--dry-run=server", "--warnings-as-errors", "-f", "-", input=render(folder))
     kubectl("apply", "--warnings-as-errors", "-f", "-", input=render("base"))
     as_autoscaler = "--as=system:serviceaccount:makeroom:makeroom-autoscaler"
