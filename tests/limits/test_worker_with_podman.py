@@ -43,8 +43,8 @@ def test_containers_run_under_their_jobs_limits(cluster, submit, mode):
 @pytest.mark.parametrize("limits", ["auto", "watchdog"])
 def test_killed_worker_leaves_no_container(cluster, submit, podman, limits):
     worker = cluster.worker("--limits", limits)
-    submit("sleep 100", memory="32m")
-    wait_until(lambda: podman("--filter=status=running"))
+    job = submit("sleep 100", memory="32m")
+    wait_until(lambda: cluster.wait_for(job, "started") and podman("--filter=status=running"))
     worker.kill()
 
     wait_until(lambda: not glob.glob(f"{tempfile.gettempdir()}/makeroom-*-{worker.pid}-*"))
