@@ -16,7 +16,7 @@ from shared_state.decisions import Decision
 
 # A review looks at the whole fleet. Pausing for a millisecond per this much `Draft.effort` keeps reviews
 # to about a tenth of a replica's time, and lets a small fleet have one in nearly every pass.
-EFFORT_PER_PAUSE = 25
+EFFORT_PER_PAUSE = 12
 
 
 class Plan(NamedTuple):
