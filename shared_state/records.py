@@ -163,3 +163,4 @@ class Sample(NamedTuple):
     peak_memory: int = 0
     cpu_time: int = 0
     oom_killed: bool = False
+    requested: bool = False  # the job chose its memory, and the configuration did not

@@ -71,11 +71,13 @@ class _ProjectAdvisor:
         self.kinds = [self._kind(kind, samples) for kind, samples in sorted(histories.items())]
 
     def _kind(self, name: str, samples: Sequence[Sample]) -> _Kind:
-        # Samples do not say who chose their size, so that is told from the size itself.
+        # The configuration may have changed since, or the job may have grown.
         last = samples[0].memory
         telling = [last, *(sample.memory for sample in samples if sample.oom_killed)]
         memory = next((size for size in telling if size in self._given), None)
-        if memory is None and last > self._ceiling:
+        if samples[0].requested:
+            memory = None
+        elif memory is None and last > self._ceiling:
             memory = max(self._given)
         need = suggest_memory(memory or last, samples)
         return _Kind(name, samples, memory is not None, memory or last, need)

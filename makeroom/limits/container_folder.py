@@ -5,7 +5,8 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -127,6 +128,19 @@ class ContainerFolder:
     def clear(self) -> None:
         if self.stop():
             self.delete()
+
+
+def remove_at_once(paths: Iterable[str]) -> None:
+    """Side by side, for containers that must all be gone by a deadline."""
+    removals = []
+    for folder in (ContainerFolder(Path(path)) for path in paths):
+        with suppress(OSError):
+            folder.hold_client()
+            removals.append(folder.start_removal(folder.read_setup().runtime))
+    deadline = time.monotonic() + REMOVAL_SECONDS
+    for removal in removals:
+        with suppress(subprocess.TimeoutExpired):
+            removal.wait(max(0, deadline - time.monotonic()))
 
 
 def folders(prefix: str) -> list[ContainerFolder]:

@@ -76,11 +76,11 @@ class Attempt:
             assert self.verdict
             process.channel.send(Conclude(self.run.job, self.run.token, self.run.taken_at, self.verdict))
             return
-        if self.has_mutex:
-            self._supervisor.guard_mutexes()
         if self._supervisor.runtime and self.has_image:
             process.cell = self._supervisor.runtime.open(process.cell, self.limits)
             self.run.environment = dict(process.cell.environment)
+        if self.has_mutex:
+            self._supervisor.guard_mutexes()
         process.channel.send(self.run)
 
     def hear(self, message: Any) -> None:

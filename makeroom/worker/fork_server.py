@@ -17,6 +17,7 @@ from contextlib import suppress
 import psutil
 
 from makeroom.limits import stop_containers, sweep
+from makeroom.limits.container_folder import remove_at_once
 from makeroom.worker import job_process, kernel
 from makeroom.worker.messages import Configure, Exited, Fork, Frames, Guard, Started, frame
 from makeroom.worker.performing import Performer
@@ -31,6 +32,15 @@ def _kill_descendants(pid: int) -> bool:
                 alive |= process.status() != psutil.STATUS_ZOMBIE
                 process.kill()
     return alive
+
+
+def _kill_tree(pid: int) -> None:
+    # The root goes last, since its orphans stay in its tree only while it lives.
+    os.kill(pid, signal.SIGSTOP)
+    for _ in range(100):
+        if not _kill_descendants(pid):
+            break
+    os.kill(pid, signal.SIGKILL)
 
 
 class ForkServer:
@@ -134,14 +144,14 @@ class ForkServer:
             os._exit(1)
 
     def _stop_guarded(self) -> None:
-        for pid in self._children.intersection(self._guard.pids):
-            self._guarded.add(pid)
-            # It goes last, since its orphans stay in its tree only while it lives.
-            os.kill(pid, signal.SIGSTOP)
-            for _ in range(100):
-                if not _kill_descendants(pid):
-                    break
-            os.kill(pid, signal.SIGKILL)
+        pids = self._children.intersection(self._guard.pids)
+        self._guarded |= pids
+        for pid in pids - self._guard.containers.keys():
+            _kill_tree(pid)
+        # Podman cleans up fully only while its processes in a job's tree live.
+        remove_at_once(self._guard.containers.values())
+        for pid in pids & self._guard.containers.keys():
+            _kill_tree(pid)
         self._guard = Guard(0, [])
 
     def _reap(self) -> None:

@@ -39,8 +39,8 @@ class Forker:
         self._send(Fork(warm_up), theirs)
         return ours
 
-    def guard(self, deadline: float, pids: list[int]) -> None:
-        self._send(Guard(deadline, pids))
+    def guard(self, deadline: float, pids: list[int], containers: dict[int, str]) -> None:
+        self._send(Guard(deadline, pids, containers))
 
     def _send(self, message: Message, passed: socket.socket | None = None) -> None:
         self._outbox.append((frame(message), passed))

@@ -45,6 +45,9 @@ class Guard(Message):
 
     deadline: float
     pids: list[int]
+    containers: dict[
+        int, str
+    ] = {}  # the folder of each one's container, which under Docker is not in its tree
 
 
 # Fork server to worker

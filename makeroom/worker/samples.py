@@ -32,7 +32,10 @@ class Samples:
                 return
             samples.pop()
         run_time = round((attempt.ended - attempt.began) * 1000)
-        samples.append(Sample(run_time, *terms.size[:2], attempt.peak_memory, attempt.cpu_time, oom_killed))
+        use = attempt.peak_memory, attempt.cpu_time
+        samples.append(
+            Sample(run_time, *terms.size[:2], *use, oom_killed, requested=not terms.memory_setting)
+        )
 
     def take(self, *, all_of_them: bool) -> dict[str, list[str]]:
         now = time.monotonic()

@@ -153,7 +153,8 @@ class Supervisor:
             if a.has_mutex and a.process and not a.is_concluding
         }
         self._is_guarding = bool(guarded)
-        self.pool.forker.guard(self._mutex_deadline, list(guarded))
+        folders = {pid: folder for pid, a in guarded.items() for folder in (a.run.environment or {}).values()}
+        self.pool.forker.guard(self._mutex_deadline, list(guarded), folders)
         if time.monotonic() >= self._mutex_deadline:
             # A job that waited for its process through a freeze would begin before the guard could act.
             for attempt in guarded.values():

@@ -1,5 +1,6 @@
 import glob
 import shlex
+import signal
 import tempfile
 
 import pytest
@@ -49,3 +50,17 @@ def test_killed_worker_leaves_no_container(cluster, submit, podman, limits):
 
     wait_until(lambda: not glob.glob(f"{tempfile.gettempdir()}/makeroom-*-{worker.pid}-*"))
     assert podman() == []
+
+
+def test_the_guard_removes_the_container_of_a_frozen_workers_mutex(cluster, submit, podman):
+    cluster.configure('fleet = { lease = "3s", lost_after = "8s" }')
+    worker = cluster.worker()
+    submit("sleep 100", memory="32m", mutex="m")
+    submit("sleep 100", memory="32m")
+    wait_until(lambda: len(podman("--filter=status=running")) == 2)
+    worker.send_signal(signal.SIGSTOP)
+
+    wait_until(lambda: len(podman()) == 1)
+    assert len(podman("--filter=status=running")) == 1
+    worker.send_signal(signal.SIGCONT)
+    worker.send_signal(signal.SIGQUIT)
