@@ -12,7 +12,7 @@ from shared_state.scripts import Call
 
 log = logging.getLogger("makeroom")
 # With this many waiting, a newcomer is in no hurry, and each take would otherwise cause a look at the list.
-_BACKLOG, _BACKLOG_PAUSE = 100, 0.01
+_BACKLOG, _BACKLOG_PAUSE = 100, 0.02
 _AUDIT_SECONDS = 5
 _QUEUES_PER_STEP = 20
 

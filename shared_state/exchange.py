@@ -7,6 +7,7 @@ import time
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+import msgpack  # type: ignore[import-untyped]
 import msgspec
 from msgspec import Struct
 from rq.defaults import DEFAULT_WORKER_TTL
@@ -65,9 +66,15 @@ class Answer(Struct):
 _read_answer = msgspec.msgpack.Decoder(Answer).decode
 
 
-def read_answer(answer: list[Any]) -> tuple[Answer, list[list[bytes]]]:
-    """Also returns the hash of each job that was taken, in order, as names and values in turn."""
+def read_answer(answer: list[Any]) -> tuple[Answer, list[bytes]]:
+    """Also returns the hash of each job that was taken, in order, packed. Most are only passed on."""
     return _read_answer(answer[0]), answer[1:]
+
+
+def read_hash(packed: bytes) -> dict[bytes, bytes]:
+    # Lua packs bytes as text, which msgspec would insist on decoding.
+    words = iter(msgpack.unpackb(packed, raw=True))
+    return dict(zip(words, words, strict=True))
 
 
 class Session:

@@ -14,6 +14,7 @@ from makeroom.telemetry.bounded import LAST_EXPORT_SECONDS, ends_within
 from makeroom.telemetry.exporters import describe_process, exporter_classes
 from makeroom.telemetry.job_trace import JobTrace
 from makeroom.worker.messages import Run
+from shared_state.exchange import read_hash
 
 Outcome = TypeVar("Outcome")
 # Loaded once, ahead of the fork. Exporters have threads and connections, so each job process makes its own.
@@ -59,7 +60,7 @@ def traced(run: Callable[[Run], Outcome], worker: str) -> Callable[[Run], Outcom
     flusher = _Flusher(trace.get_tracer_provider())
 
     def run_traced(task: Run) -> Outcome:
-        fields = dict(zip(task.fields[::2], task.fields[1::2], strict=True))
+        fields = read_hash(task.packed_hash)
         running = JobTrace.of(task, fields, provider.sampler).span("running")
         with trace.use_span(trace.NonRecordingSpan(running)):
             carrier: dict[str, str] = {}

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from makeroom.telemetry.instruments import BATCH_SIZE, RUN_TIME, WAIT_TIME, Instrument
+from shared_state.exchange import read_hash
 from shared_state.stored import StoredReservation, read_terms
 
 if TYPE_CHECKING:
@@ -68,14 +69,14 @@ def _size(memory: int) -> tuple[str]:
     return (next(name for name, most in SIZES.items() if memory <= most),)
 
 
-def _wait(taken: tuple[list[StoredReservation], list[list[bytes]]], index: int) -> Measurement | None:
+def _wait(taken: tuple[list[StoredReservation], list[bytes]], index: int) -> Measurement | None:
     reservations, hashes = taken
-    fields = hashes[index]
+    fields = read_hash(hashes[index])
     for reservation in reservations:
         if (index := index - len(reservation.jobs)) < 0:
             break
-    with suppress(ValueError):
-        queued_at = timestamp(fields[fields[::2].index(b"enqueued_at") * 2 + 1])
+    with suppress(KeyError, ValueError):
+        queued_at = timestamp(fields[b"enqueued_at"])
         waited = max(0, reservation.since / 1000 - queued_at)
         return _size(read_terms(reservation.terms).size.memory), waited
     return None
@@ -95,7 +96,7 @@ class Tally:
         self._run_times = _Sampled(RUN_TIME, _run_time)
         self._batch_sizes = _Sampled[int](BATCH_SIZE, lambda size, _: ((), size))
 
-    def started(self, taken: list[StoredReservation], hashes: list[list[bytes]]) -> None:
+    def started(self, taken: list[StoredReservation], hashes: list[bytes]) -> None:
         self._waits.add((taken, hashes), len(hashes))
 
     def ended(self, batch: Sequence["Attempt"]) -> None:

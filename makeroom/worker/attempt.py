@@ -23,6 +23,7 @@ from makeroom.worker.messages import (
 )
 from makeroom.worker.processes import JobProcess
 from shared_state import keys
+from shared_state.exchange import read_hash
 from shared_state.records import Terms
 from shared_state.settling import has_callbacks
 
@@ -59,11 +60,7 @@ class Attempt:
 
     @property
     def fields(self) -> dict[bytes, bytes]:
-        return dict(zip(self.run.fields[::2], self.run.fields[1::2], strict=True))
-
-    @property
-    def has_image(self) -> bool:
-        return keys.JOB_IMAGE.encode() in self.run.fields[::2]
+        return read_hash(self.run.packed_hash) if self.run.packed_hash else {}
 
     def enter(self, process: JobProcess) -> None:
         self.stage, self.process, self.in_doubt = Stage.RUNNING, process, None
@@ -76,7 +73,7 @@ class Attempt:
             assert self.verdict
             process.channel.send(Conclude(self.run.job, self.run.token, self.run.taken_at, self.verdict))
             return
-        if self._supervisor.runtime and self.has_image:
+        if self._supervisor.runtime and self.terms.image:
             process.cell = self._supervisor.runtime.open(process.cell, self.limits)
             self.run.environment = dict(process.cell.environment)
         if self.has_mutex:

@@ -3,12 +3,16 @@
 import os
 import resource
 import sys
+import time
 from typing import NamedTuple
 
 import psutil
 
 _PER_MIB = 1 << 20 if sys.platform == "darwin" else 1 << 10
 _GROWTH_ALLOWANCE = 64
+# Too short to have forked, seen a child end or touched a MiB, and shorter than measuring would be.
+_INSTANT = 0.00015
+_MEASURED_EVERY = 32
 
 
 class Measure(NamedTuple):
@@ -36,13 +40,26 @@ class Footprint:
         self._start = self._highest = own.ru_maxrss
         self._cpu = own.ru_utime + own.ru_stime
         self._children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        self._began = 0.0
+        self._unmeasured = 0
         self._kept = 0
         self._kept_at_first: int | None = None
+
+    def begin_job(self) -> float:
+        self._began = time.monotonic()
+        return self._began
+
+    def is_instant(self) -> bool:
+        return time.monotonic() - self._began < _INSTANT
 
     def had_children(self) -> bool:
         return has_children() or resource.getrusage(resource.RUSAGE_CHILDREN) != self._children
 
     def end_job(self, *, goes_on: bool) -> Measure:
+        # Small amounts add up, so some of a run of instant jobs are measured all the same.
+        self._unmeasured = (self._unmeasured + 1) % _MEASURED_EVERY
+        if self._unmeasured and self.is_instant():
+            return Measure(self._kept, 0, self._kept, False)
         own, children = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
         peak = self._kept
         if own.ru_maxrss > self._highest:

@@ -47,9 +47,9 @@ class WorkerLink:
         self.footprint = Footprint()
 
     def send(self, message: Message) -> None:
-        data = memoryview(frame(message))
-        while data:
-            data = data[os.write(self._descriptor, data) :]
+        data, written = frame(message), 0
+        while written < len(data):
+            written += os.write(self._descriptor, data[written:])
 
     def receive(self) -> Any:
         """The worker sends one message at a time. When it is gone, so are we."""
@@ -60,6 +60,8 @@ class WorkerLink:
         os._exit(0)
 
     def job_has_ended(self) -> None:
+        if self.footprint.is_instant():
+            return
         if os.getpid() != self._pid:
             # The job forked, and this copy has run off the end of its function.
             os._exit(0)
@@ -73,13 +75,15 @@ class WorkerLink:
 
 def _flush() -> None:
     for stream in (sys.stdout, sys.stderr):
-        with suppress(Exception):
+        try:  # noqa: SIM105 - `suppress` costs several times the flush
             stream.flush()
+        except Exception:
+            pass
 
 
 def _run(link: WorkerLink, performer: Performer, task: Run | Conclude) -> bool:
     """Returns whether the process may run another."""
-    began, reuse = time.monotonic(), performer.options.reuse_processes
+    began, reuse = link.footprint.begin_job(), performer.options.reuse_processes
     outcome = performer.run(task) if isinstance(task, Run) else performer.conclude(task)
     _flush()
     measure = link.footprint.end_job(goes_on=reuse)

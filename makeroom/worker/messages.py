@@ -70,7 +70,7 @@ class Run(Message):
     job: str
     token: str
     taken_at: float
-    fields: list[bytes]
+    packed_hash: bytes
     environment: dict[str, str] | None = None
 
 

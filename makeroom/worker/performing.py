@@ -27,7 +27,7 @@ from makeroom.worker.options import JobOptions
 from makeroom.worker.running_job import QuickDeathPenalty, QuickJob, QuickQueue, RunningJob, running_job_class
 from shared_state import keys
 from shared_state.connection import client
-from shared_state.exchange import Success
+from shared_state.exchange import Success, read_hash
 from shared_state.fence import Claim
 from shared_state.scripts import script
 from shared_state.settling import RqWorker, Settlement, is_current, patiently, quietened
@@ -133,7 +133,7 @@ class Performer(RqWorker, Worker):
             for pair in fields.items()
             for word in pair
         ]
-        return Run("warm-up", "", 0.0, words)
+        return Run("warm-up", "", 0.0, msgspec.msgpack.encode(words))
 
     def warm_up(self) -> None:
         """Takes a job's way ahead of the first job, which would otherwise wait for shared pages to be copied."""
@@ -169,8 +169,7 @@ class Performer(RqWorker, Worker):
         os.environ["RQ_JOB_ID"] = task.job
         if task.environment:
             os.environ.update(task.environment)
-        pairs = iter(task.fields)
-        job = self._restore(task.job, dict(zip(pairs, pairs, strict=True)))
+        job = self._restore(task.job, read_hash(task.packed_hash))
         queue = self._queues.get(job.origin) or self._queue(job.origin)
         django_support.close_stale_connections()
         self.perform_job(job, queue, None)  # type: ignore[arg-type]

@@ -38,8 +38,8 @@ def _own_attempts(answer: Answer) -> set[tuple[str, str]]:
 
 
 def _only(
-    attempts: set[tuple[str, str]], taken: list[StoredReservation], hashes: list[list[bytes]]
-) -> tuple[list[StoredReservation], list[list[bytes]]]:
+    attempts: set[tuple[str, str]], taken: list[StoredReservation], hashes: list[bytes]
+) -> tuple[list[StoredReservation], list[bytes]]:
     singles = (replace(reservation, jobs=[job]) for reservation in taken for job in reservation.jobs)
     kept = {
         attempt: (single, fields)
@@ -76,7 +76,7 @@ class Reporter:
         self._disowned: list[Attempt] | None = None
         # Jobs that it has taken and not yet started, with their hashes.
         self._taken: list[StoredReservation] = []
-        self._hashes: list[list[bytes]] = []
+        self._hashes: list[bytes] = []
         self._failing_since: float | None = None
         self._wake: asyncio.Future[None] | None = None
         self.counts: Counter[str] = Counter()  # added to the fleet's counters with the next heartbeat

@@ -121,9 +121,17 @@ class QuickQueue(Queue):
 class QuickDeathPenalty(UnixSignalDeathPenalty):
     """`signal.signal` spends ten times its system call on turning the old handler into an enum."""
 
+    _current: ClassVar["QuickDeathPenalty"]
+
     def setup_death_penalty(self) -> None:
-        _signal.signal(_signal.SIGALRM, self.handle_death_penalty)
+        QuickDeathPenalty._current = self
+        if _signal.getsignal(_signal.SIGALRM) is not _time_is_up:
+            _signal.signal(_signal.SIGALRM, _time_is_up)
         _signal.alarm(self._timeout)
 
     def cancel_death_penalty(self) -> None:
         _signal.alarm(0)
+
+
+def _time_is_up(number: int, frame: object) -> None:
+    QuickDeathPenalty._current.handle_death_penalty(number, frame)  # type: ignore[no-untyped-call]

@@ -42,7 +42,7 @@ class Dispatcher:
     def dispatch(self, attempts: list[Attempt]) -> None:
         """They share their class, and none has a mutex."""
         run_time = self._run_times.get(attempts[0].terms.kind, _BRIEF)
-        is_brief = run_time < _BRIEF and not attempts[0].has_image
+        is_brief = run_time < _BRIEF and not attempts[0].terms.image
         length = int(_WINDOW / 2 / max(run_time, 0.00001)) if is_brief else 1
         for start in range(0, len(attempts), length):
             part = attempts[start : start + length]

@@ -61,7 +61,7 @@ class Supervisor:
         self._settlements: queue.SimpleQueue[tuple[Attempt, Callable[[], None]]] = queue.SimpleQueue()
         threading.Thread(target=self._settle_in_turn, name="settling", daemon=True).start()
 
-    def start(self, taken: list[StoredReservation], hashes: list[list[bytes]], taken_at: float) -> None:
+    def start(self, taken: list[StoredReservation], hashes: list[bytes], taken_at: float) -> None:
         remaining, logs = iter(hashes), log.isEnabledFor(logging.INFO)
         for reservation in taken:
             terms = read_terms(reservation.terms)
@@ -84,7 +84,7 @@ class Supervisor:
     def adopt(self, job: str, token: str) -> None:
         """For an attempt that Redis lists and we do not: we never began it, or the writes that ended it are lost."""
         terms = Terms(Size(0, 0))
-        attempt = Attempt(self, Run(job, token, time.time(), []), terms, _limits(terms))
+        attempt = Attempt(self, Run(job, token, time.time(), b""), terms, _limits(terms))
         attempt.is_sampled = True
         self.attempts[job, token] = attempt
         self.settle_again(attempt)

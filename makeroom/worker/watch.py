@@ -31,7 +31,7 @@ class Watch:
     def free_memory(self) -> int:
         now = time.monotonic()
         # A reading only needs to be fresh when it could keep a job out.
-        if self._free < 2 * self._budget or now - self._measured_at > 0.1:
+        if self._free < 2 * self._budget or now - self._measured_at > 0.9:
             self._free, self._measured_at = available_memory(), now
         # Without this, a job as large as the whole budget could never start on a host of just that size.
         return self._free + (0 if self._supervisor.unfinished else self._overhead)

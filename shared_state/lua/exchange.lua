@@ -74,7 +74,7 @@ for _, reservation in ipairs(worker.ledger) do
     summary.taken[#summary.taken + 1] = reservation
     for _, id in ipairs(reservation.jobs) do
       local fields = redis.pcall('HGETALL', $RQ_JOB .. id)
-      answer[#answer + 1] = fields.err and {} or fields
+      answer[#answer + 1] = pack(fields.err and {} or fields)
     end
   end
 end

@@ -112,7 +112,7 @@ sys.exit(" ".join(name for name in sys.modules.keys() - loaded_by_redis if name.
 
 
 def trace_with(carrier):
-    return JobTrace.of(Run("job", "token", 0, []), {b"meta": pickle.dumps({TRACE_KEY: carrier})}, DEFAULT_ON)
+    return JobTrace.of(Run("job", "token", 0, b""), {b"meta": pickle.dumps({TRACE_KEY: carrier})}, DEFAULT_ON)
 
 
 def test_the_producer_decides_what_is_sampled():
