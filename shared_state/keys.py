@@ -79,7 +79,7 @@ BELL = PREFIX + "bell:"  # per session of a worker
 
 # Our fields in a job's hash
 JOB_TOKEN = "makeroom:token"  # of the attempt that may write an outcome
-JOB_RECEIPT = "makeroom:receipt"  # the token that last did
+JOB_RECEIPT = "makeroom:receipt"  # the token that last did, and its outcome
 JOB_REQUEST = "makeroom:request"  # a copy, since jobs overwrite their `meta`
 JOB_MUTEX = "makeroom:mutex"
 JOB_FUNCTION = "makeroom:function"  # on jobs that we enqueue, which are always pickled

@@ -7,7 +7,9 @@
 --@include fence
 local KEPT_FAILURES = 100
 local id, key, waiting = input.job, $RQ_JOB .. input.job, input.waiting
-if job_fields(id, $JOB_RECEIPT)[1] == input.token then return 1 end
+-- A replica settles a lost attempt under its token. That attempt's own outcome is then no repeat.
+local receipt = input.token .. ' ' .. input.outcome
+if job_fields(id, $JOB_RECEIPT)[1] == receipt then return 1 end
 
 if waiting then
   local class, stamp = read_entry(waiting.queue, id)
@@ -42,7 +44,7 @@ end
 count('outcomes:' .. input.outcome)
 if call('EXISTS', key) == 0 then return 1 end
 
-call('HSET', key, $JOB_TOKEN, '', $JOB_RECEIPT, input.token, $JOB_REASON, input.outcome)
+call('HSET', key, $JOB_TOKEN, '', $JOB_RECEIPT, receipt, $JOB_REASON, input.outcome)
 local status = call('HGET', key, 'status')
 if input.message then tell(id, input.message) end
 if status == 'queued' and call('HGET', key, $JOB_TIER) == '0' then

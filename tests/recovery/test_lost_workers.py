@@ -1,11 +1,16 @@
 import signal
 
 import pytest
-from rq import Retry
+from rq import Queue, Retry
 
+from replica.duties.reaping import reap
 from shared_state import keys
+from shared_state.config import FleetSettings
+from shared_state.fence import Claim
+from shared_state.settling import Settlement
 from tests.harness import jobs, wait_until
 from tests.harness.faults import is_gone
+from tests.harness.stand_ins import StandInReplica, StandInWorker
 from tests.recovery.support import (
     RERUN,
     Gated,
@@ -133,3 +138,18 @@ def test_a_worker_starts_nothing_that_was_given_up_while_the_answer_waited(clust
     assert Gated(cluster, "next").finish()
     assert not belated.starts
     assert "belated" not in worker.log
+
+
+def test_an_attempt_that_was_given_up_is_told_so_when_it_settles(redis):
+    replica, worker = StandInReplica(redis), StandInWorker(redis, "worker")
+    job = Queue(connection=redis).enqueue(jobs.nothing)
+    replica.step()
+    worker.exchange()
+    claim = Claim(job.id, worker.running[job.id])
+    late = Settlement.on_behalf(redis, "worker", claim, redis.hgetall(job.key))
+    worker.leave()
+    reap(redis, "worker", FleetSettings())
+
+    # Were this taken for a repeat of the replica's write, its webhooks would announce a success.
+    assert not late.succeed()
+    assert job.get_status() == "failed"
