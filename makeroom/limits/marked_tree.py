@@ -15,7 +15,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from makeroom.limits.cgroupfs import field, read
+from makeroom.limits.cgroupfs import read
+from makeroom.limits.process_memory import own_bytes, resident_bytes
 
 _RLIMIT_LOCKS = 10
 _FAMILY_SHIFT = 32
@@ -148,10 +149,20 @@ class MarkedTree:
         stats = dict(self._stats())
         cpu_time = sum(stat.cpu_ticks for stat in stats.values()) * 1000 // _TICKS_PER_SECOND
         pids = [pid for pid, stat in stats.items() if not _borrows_memory(stat, stats.get(stat.parent))]
-        used_bytes = sum(map(_resident_bytes, pids))
+        used_bytes = sum(map(resident_bytes, pids))
         if used_bytes > exact_above_bytes:
-            used_bytes = sum(map(_proportional_bytes, pids))
+            heirs = {pid for pid in pids if self._is_heir(pid, stats)}
+            inherited = resident_bytes(stats[self._pid].parent) if heirs else 0
+            used_bytes = own_bytes(pids, heirs, inherited)
         return used_bytes, cpu_time
+
+    def _is_heir(self, pid: int, stats: dict[int, _Stat]) -> bool:
+        """Whether it descends from the fork server by forks alone, and so has the application's pages."""
+        while pid in stats and stats[pid].flags & _FORKED_WITHOUT_EXEC:
+            if pid == self._pid:
+                return True
+            pid = stats[pid].parent
+        return False
 
     def _stats(self) -> Iterator[tuple[int, _Stat]]:
         # Parents come first: a child that is reaped in between is then missed once, not counted twice.
@@ -170,20 +181,3 @@ def _borrows_memory(child: _Stat, parent: _Stat | None) -> bool:
         low, high = sorted((parent.resident_pages, _stat(child.parent).resident_pages))
         return low <= child.resident_pages <= high
     return False
-
-
-def _resident_bytes(pid: int) -> int:
-    """Costs the same for any size, but counts a shared page in every process that has it."""
-    try:
-        status = read(f"/proc/{pid}/status")
-    except (FileNotFoundError, ProcessLookupError):
-        return 0
-    return sum(field(status, key) for key in (b"RssAnon:", b"RssShmem:", b"VmSwap:")) * 1024
-
-
-def _proportional_bytes(pid: int) -> int:
-    try:
-        rollup = read(f"/proc/{pid}/smaps_rollup")
-    except OSError:  # gone, or it has made itself unreadable
-        return _resident_bytes(pid)
-    return (field(rollup, b"Pss:") - field(rollup, b"Pss_File:") + field(rollup, b"SwapPss:")) * 1024

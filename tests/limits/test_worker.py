@@ -128,3 +128,21 @@ def test_watchdog_does_not_pass_for_the_kernel(cluster):
 
     assert refused.returncode == 2
     assert "would not enforce memory, pids" in refused.stderr
+
+
+@every_enforcer
+def test_job_is_charged_for_its_own_memory_and_not_for_the_preloaded_application(
+    cluster, start_worker, tmp_path
+):
+    (tmp_path / "model.py").write_text("weights = b'x' * (300 << 20)")
+    start_worker("--preload", "model")
+    result_of(cluster, cluster.enqueue(jobs.sleep, 0.5, needs={"memory": "32m"}))
+    result_of(cluster, cluster.enqueue(workloads.hog_in_forks, 40, 3, needs={"memory": "80m"}))
+    hogs = [
+        cluster.enqueue(workloads.hog, 60, needs={"memory": "32m"}),
+        cluster.enqueue(workloads.hog_in_forks, 60, 3, needs={"memory": "32m"}),
+    ]
+
+    for hog in hogs:
+        cluster.wait_for(hog, "failed")
+        assert "oom-killed" in cluster.failure(hog)

@@ -32,6 +32,13 @@ def hold(mib):
     return sum(map(len, _held)) // MIB
 
 
+def hog_in_forks(mib, forks):
+    hold(mib)
+    for _ in range(forks):
+        _fork(_linger)
+    time.sleep(0.5)
+
+
 def hold_shared(mib):
     shared = mmap.mmap(-1, mib * MIB)
     for offset in range(0, len(shared), 4096):
