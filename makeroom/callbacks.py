@@ -1,7 +1,9 @@
 """Runs the callbacks of a job that did not get to run them itself. Only job processes import this."""
 
+import faulthandler
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from rq import get_current_job
@@ -13,8 +15,10 @@ from rq.timeouts import get_default_death_penalty_class
 
 from makeroom.worker.running_job import RunningJob
 from shared_state.errors import MakeroomError
+from shared_state.records import TIMEOUT_GRACE_SECONDS
 
 log = logging.getLogger("makeroom")
+_STDERR = 2
 # The task is always pickled, whatever the serializer of the job that it is for. Our worker sets that here.
 application_serializer: ContextVar[Serializer] = ContextVar("application_serializer")
 
@@ -31,19 +35,30 @@ class WorkerLost(JobFailed, AbandonedJobError):
     pass
 
 
+@contextmanager
+def _contained(job: Job, name: str, timeout: int) -> Iterator[None]:
+    """A callback that outlives its timeout, or hangs in its import, ends the process. The worker then settles."""
+    if timeout > 0:
+        # This needs a thread, which a limit on processes may refuse.
+        with suppress(RuntimeError, OverflowError):
+            faulthandler.dump_traceback_later(timeout + TIMEOUT_GRACE_SECONDS, exit=True, file=_STDERR)
+    try:
+        yield
+    except Exception as failure:
+        log.warning("job %s: its %s did not succeed: %r", job.id, name, failure)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
 def call_on_failure(job: Job, reason: str, text: str) -> None:
     error = (WorkerLost if reason == "worker-lost" else JobFailed)(reason, text)
-    try:
+    with _contained(job, "on_failure", job.failure_callback_timeout):
         execute_failure_callback(job, get_default_death_penalty_class(), type(error), error, None)
-    except Exception as failure:
-        log.warning("job %s: its on_failure did not succeed: %r", job.id, failure)
 
 
 def call_on_stopped(job: Job) -> None:
-    try:
+    with _contained(job, "on_stopped", job.stopped_callback_timeout):
         execute_stopped_callback(job, get_default_death_penalty_class())
-    except Exception as failure:
-        log.warning("job %s: its on_stopped did not succeed: %r", job.id, failure)
 
 
 def run_failure_callbacks(job_id: str, reason: str, text: str, is_final: bool) -> None:

@@ -14,6 +14,8 @@ CALLBACKS_FUNCTION = "makeroom.callbacks.run_failure_callbacks"
 # How many recent attempts are kept per project and kind.
 HISTORY_LENGTH = 200
 MAX_RERUNS = 3
+# As under a stock worker, code that catches its timeout gets this long to end.
+TIMEOUT_GRACE_SECONDS = 60
 # The most jobs that one script handles at a time, so that none blocks Redis for long.
 MAX_BATCH = 500
 MAX_CLASSES = 50_000

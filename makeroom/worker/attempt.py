@@ -74,7 +74,11 @@ class Attempt:
             process.channel.send(Conclude(self.run.job, self.run.token, self.run.taken_at, self.verdict))
             return
         if self._supervisor.runtime and self.terms.image:
-            process.cell = self._supervisor.runtime.open(process.cell, self.limits)
+            try:
+                process.cell = self._supervisor.runtime.open(process.cell, self.limits)
+            except OSError as error:
+                self.stop(verdicts.no_container(error))
+                return
             self.run.environment = dict(process.cell.environment)
         if self.has_mutex:
             self._supervisor.guard_mutexes()
@@ -125,8 +129,7 @@ class Attempt:
             self._timer.cancel()
             self._supervisor.pool.retire(self.process, self.end)
         elif exited.guarded:
-            why = "it has a mutex, and its worker was cut off from Redis for nearly `fleet.lost_after`"
-            self.stop(verdicts.worker_lost(self.terms, why))
+            self.stop(verdicts.mutex_lapsed(self.terms))
         elif not self.stop_if_out_of_memory():
             self.stop(verdicts.process_died(exited.status, in_gang=keys.JOB_GANG.encode() in self.fields))
 

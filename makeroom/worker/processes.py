@@ -39,7 +39,6 @@ class JobProcess:
         self.kept_memory = 0
         self.idle_since = 0.0
         self.is_used = False
-        self.has_exited = False
         self.channel = Channel(pool.forker.fork(warm_up=warm_up), self._received, self._ended)
 
     def _received(self, message: Any) -> None:
@@ -169,7 +168,6 @@ class ProcessPool:
         # Its last words may still be in the socket.
         while process.channel.read():
             pass
-        process.has_exited = True
         if process.tenant:
             process.tenant.process_exited(exited)
         elif process in self._idle:

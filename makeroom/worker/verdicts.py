@@ -37,6 +37,17 @@ def worker_lost(terms: Terms, why: str) -> Verdict:
     return Verdict("worker-lost", why, rerun=terms.rerun_lost)
 
 
+def mutex_lapsed(terms: Terms) -> Verdict:
+    return worker_lost(
+        terms, "it has a mutex, and its worker was cut off from Redis for nearly `fleet.lost_after`"
+    )
+
+
+def no_container(error: OSError) -> Verdict:
+    message = f"its container could not be prepared ({error}). Check the worker's folder for temporary files."
+    return Verdict("process-died", message)
+
+
 def process_died(status: int, *, in_gang: bool) -> Verdict:
     how = (
         f"exited with status {status}"

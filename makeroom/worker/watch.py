@@ -11,10 +11,9 @@ from makeroom.limits.host import available_memory
 from makeroom.worker import verdicts
 from makeroom.worker.attempt import Attempt, Stage
 from makeroom.worker.supervisor import Supervisor
+from shared_state.records import TIMEOUT_GRACE_SECONDS
 from shared_state.units import MIB
 
-# As under a stock worker, a job that catches its timeout gets this long to end.
-_TIMEOUT_GRACE = 60
 # Kernel memory that the worker's processes cause and that no process's size shows.
 _UNSEEN_OVERHEAD = 16
 
@@ -76,7 +75,7 @@ class Watch:
             return
         if self._is_the_limit and cap is not None and attempt.memory > cap:
             attempt.stop(verdicts.out_of_memory(attempt.terms, attempt.peak_memory))
-        elif timeout is not None and now - attempt.began > timeout / 1000 + _TIMEOUT_GRACE:
+        elif timeout is not None and now - attempt.began > timeout / 1000 + TIMEOUT_GRACE_SECONDS:
             attempt.stop(verdicts.timed_out(attempt.terms))
         else:
             attempt.stop_if_out_of_memory()
