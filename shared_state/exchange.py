@@ -59,8 +59,6 @@ class Answer(Struct):
     with_dependents: list[tuple[str, str]] = []  # ended attempts that RQ's own code must settle
     attempts: list[tuple[str, str, bool]] = []  # if lost: job, token, and whether it may still be settled
     config_version: int | None = None
-    drained: bool = False
-    now: int = 0
 
 
 _read_answer = msgspec.msgpack.Decoder(Answer).decode

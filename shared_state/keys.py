@@ -88,7 +88,7 @@ JOB_GANG = "makeroom:gang"
 JOB_TIER = "makeroom:tier"
 JOB_GROWN = "makeroom:grown"
 JOB_RERUNS = "makeroom:reruns"
-JOB_REASON = "makeroom:reason"
+JOB_REASON = "makeroom:reason"  # says nothing once the status is `finished`
 JOB_USAGE = "makeroom:usage"  # memory, CPUs, peak memory and CPU time of its last attempt
 JOB_STORY = "makeroom:story"
 

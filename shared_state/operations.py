@@ -60,7 +60,7 @@ class JobFacts(Struct):
     ended_at: str
     last_worker: str
     dependency_ids: str  # RQ's JSON, or empty
-    reason: str  # how its last attempt ended, unless that was a plain success
+    reason: str  # how its last attempt ended; a plain success leaves that of the attempt before
     usage: Usage | None  # of its last ended attempt
     story: list[tuple[int, str]]
     worker: str | None = None  # the one that has a reservation for it

@@ -54,7 +54,7 @@ class Attempt:
         self.success: Raw = NO_SUCCESS
         self.failed = self.is_sampled = False
         self.memory = self.peak_memory = self.cpu_time = 0
-        self._done = False
+        self._is_done = False
         self.defer: Callable[[Callable[[], None]], None] | None = None  # while a series decides where it runs
         self.in_doubt: tuple[int, str] | None = None  # the `Skipped` that would mean that it has not begun
 
@@ -99,7 +99,7 @@ class Attempt:
             self._supervisor.pool.request(self)
 
     def record(self, done: Done) -> None:
-        self.success, self.failed, self._done = done.success, done.failed, True
+        self.success, self.failed, self._is_done = done.success, done.failed, True
         if not self.is_concluding:
             self.ended = self.began + done.run_time
             peak_memory, self.cpu_time = done.peak_memory, done.cpu_time
@@ -125,7 +125,7 @@ class Attempt:
 
     def process_exited(self, exited: Exited) -> None:
         assert self.process
-        if self._done:
+        if self._is_done:
             self._timer.cancel()
             self._supervisor.pool.retire(self.process, self.end)
         elif exited.guarded:

@@ -18,7 +18,7 @@ from shared_state.settling import RqWorker, Settlement, is_current, patiently
 
 
 def settle(redis: Redis, worker_name: str, run: Run, outcome: Verdict | msgspec.Raw) -> None:
-    """For a job whose process is gone: one that was killed, or a success that turned out to have dependents."""
+    """For a job whose process is gone: it was killed, its outcome was lost, or its success has dependents."""
     fields: Any = patiently(lambda: redis.hgetall(keys.job(run.job)))
     if not is_current(fields, run.token):
         return

@@ -45,9 +45,7 @@ class Guard(Message):
 
     deadline: float
     pids: list[int]
-    containers: dict[
-        int, str
-    ] = {}  # the folder of each one's container, which under Docker is not in its tree
+    containers: dict[int, str] = {}  # their folders: under Docker, one is not in its job's tree
 
 
 # Fork server to worker

@@ -21,7 +21,7 @@ _UNSEEN_OVERHEAD = 16
 class Watch:
     def __init__(self, supervisor: Supervisor, enforcer: Enforcer, budget: int) -> None:
         self._supervisor, self._budget = supervisor, budget
-        self._is_the_limit = "memory" not in enforcer.enforced
+        self._enforces_memory = "memory" not in enforcer.enforced
         self._timer: asyncio.TimerHandle | None = None
         self._free, self._measured_at = 0, 0.0
         self._overhead = 0
@@ -52,7 +52,7 @@ class Watch:
 
     @property
     def _interval(self) -> float:
-        return 0.05 if self._is_the_limit else 0.2
+        return 0.05 if self._enforces_memory else 0.2
 
     def _look(self) -> None:
         now, self._timer = time.monotonic(), None
@@ -73,7 +73,7 @@ class Watch:
         attempt.peak_memory = max(attempt.peak_memory, attempt.memory)
         if attempt.is_settling:
             return
-        if self._is_the_limit and cap is not None and attempt.memory > cap:
+        if self._enforces_memory and cap is not None and attempt.memory > cap:
             attempt.stop(verdicts.out_of_memory(attempt.terms, attempt.peak_memory))
         elif timeout is not None and now - attempt.began > timeout / 1000 + TIMEOUT_GRACE_SECONDS:
             attempt.stop(verdicts.timed_out(attempt.terms))

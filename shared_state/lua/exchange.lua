@@ -63,10 +63,7 @@ if input.sequence > worker.sequence then
 end
 save_quietly(worker)
 
-local summary = {
-  standing = worker.lost and 'lost' or 'good', with_dependents = worker.with_dependents, taken = {}, now = now,
-  drained = worker.drained,
-}
+local summary = { standing = worker.lost and 'lost' or 'good', with_dependents = worker.with_dependents, taken = {} }
 local answer = { false }
 for _, reservation in ipairs(worker.ledger) do
   if reservation.token and (reservation.delivered or input.sequence) == input.sequence then

@@ -5,7 +5,7 @@
 --@include index
 --@include list
 --@include fence
-local KEPT_FAILURES = 100
+--@include failures
 local id, key, waiting = input.job, $RQ_JOB .. input.job, input.waiting
 -- A replica settles a lost attempt under its token. That attempt's own outcome is then no repeat.
 local receipt = input.token .. ' ' .. input.outcome
@@ -54,8 +54,7 @@ if status == 'queued' and call('HGET', key, $JOB_TIER) == '0' then
 end
 if status == 'failed' or status == 'stopped' then
   call('HDEL', key, $JOB_RERUNS)
-  call('LPUSH', $FAILURES, pack({ job = id, reason = input.outcome, message = input.message, at = now }))
-  call('LTRIM', $FAILURES, 0, KEPT_FAILURES - 1)
+  note_failure(id, input.outcome, input.message)
 end
 if call('EXISTS', key .. ':dependents') == 1 or call('HEXISTS', key, 'rate_limit_key') == 1 then
   call('ZADD', $FOLLOW_UPS, now, id)

@@ -2,6 +2,7 @@
 --@include gang_record
 --@include ledger
 --@include list
+--@include failures
 
 local function member_meta(halves, index, size)
   return halves[1] .. halves[2]:format(index, size)
@@ -112,8 +113,7 @@ local function review(gang, members)
   gang.reason = missing and 'gang-incomplete' or 'gang-expired'
   gang.message = who .. (missing and ' cannot start whole: ' .. missing or ' still waited after its time to live')
   dismiss(gang, members, gang.started, gang.message, gang.reason)
-  call('LPUSH', $FAILURES, pack({ job = last, reason = gang.reason, message = gang.message, at = now }))
-  call('LTRIM', $FAILURES, 0, 99)
+  note_failure(last, gang.reason, gang.message)
   if gang.started == 0 then gang.state = missing and 'failed' or 'expired' end
   observe(gang, members)
 end
