@@ -23,11 +23,14 @@ _NO_CLUSTER = (
     "use a single server, with Sentinel for failover"
 )
 # What the scripts run. A refusal in mid-script would keep the writes before it, so each is checked at start-up.
-SCRIPT_COMMANDS = """
-    DECR DEL EXISTS EXPIRE GET HDEL HEXISTS HGET HGETALL HINCRBY HINCRBYFLOAT HKEYS HMGET HSET HVALS INCR LINDEX
-    LLEN LPOS LPUSH LRANGE LREM LSET LTRIM MGET PERSIST PUBLISH PUBSUB RPUSH SADD SET SMEMBERS SRANDMEMBER SREM TIME
-    XADD ZADD ZCARD ZCOUNT ZMSCORE ZPOPMIN ZRANGE ZRANK ZREM ZREMRANGEBYSCORE ZSCORE
-""".split()  # noqa: SIM905
+_BY_ARGUMENT_COUNT = (
+    "TIME",
+    "DECR DEL EXISTS GET HGETALL HKEYS HVALS INCR LLEN MGET PERSIST SMEMBERS SRANDMEMBER ZCARD ZPOPMIN",
+    "EXPIRE HDEL HEXISTS HGET HMGET LINDEX LPOS LPUSH PUBLISH PUBSUB RPUSH SADD SET SREM ZMSCORE ZRANK ZREM ZSCORE",
+    "HINCRBY HINCRBYFLOAT HSET LRANGE LREM LSET LTRIM ZADD ZCOUNT ZRANGE ZREMRANGEBYSCORE",
+    "XADD",
+)
+SCRIPT_COMMANDS = {name: count for count, names in enumerate(_BY_ARGUMENT_COUNT) for name in names.split()}
 
 
 def redact(url: str) -> str:
@@ -125,7 +128,7 @@ def check_server(redis: Redis) -> None:
 def check_permissions(redis: Redis) -> None:
     """For processes that run the scripts that write."""
     with _explained("Redis"):
-        refused = run(redis, Call("permissions", SCRIPT_COMMANDS))
+        refused = run(redis, Call("permissions", sorted(SCRIPT_COMMANDS.items())))
     if refused:
         names = ", ".join(name.decode() for name in refused)
         raise UnusableServer(f"this Redis user may not run {names} on our keys and channels; extend its ACL")

@@ -1,13 +1,10 @@
 -- Returns those of the commands in `input` that the caller's ACL refuses on our keys and channels.
+-- Each comes with a valid number of arguments: Valkey 9.1 crashes when it is asked about too few.
 local refused = {}
 for _, command in ipairs(input) do
-  local allowed = false
-  -- The check insists on a valid number of arguments.
-  for arity = 0, 5 do
-    local words = { command == 'PUBSUB' and 'NUMSUB' or $FORMAT, $FORMAT, $FORMAT, $FORMAT, $FORMAT }
-    local valid, answer = pcall(redis.acl_check_cmd, command, unpack(words, 1, arity))
-    if valid and (arity > 0 or command == 'TIME') then allowed = allowed or answer end
-  end
-  if not allowed then refused[#refused + 1] = command end
+  local name, words = command[1], { $FORMAT, $FORMAT, $FORMAT, $FORMAT }
+  if name == 'PUBSUB' then words[1] = 'NUMSUB' end
+  local known, allowed = pcall(redis.acl_check_cmd, name, unpack(words, 1, command[2]))
+  if not (known and allowed) then refused[#refused + 1] = name end
 end
 return refused

@@ -15,7 +15,8 @@ from tests.harness.sentinel import SentinelGroup
 from tests.harness.server import Server
 
 LEASE, LOST_AFTER = 3, 6
-_COMPACT = ("--auto-aof-rewrite-min-size", "16mb")
+# A restart counts the whole log as its base, so with Redis's own threshold it would take ever longer to load.
+_COMPACT = ("--auto-aof-rewrite-min-size", "16mb", "--auto-aof-rewrite-percentage", 25)
 SERVERS = {
     "durable": lambda folder: Server(folder, *DURABLE, *_COMPACT),
     "sentinel": lambda folder: SentinelGroup(folder, *DURABLE, *_COMPACT, down_after=2500),

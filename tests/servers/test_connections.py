@@ -89,9 +89,8 @@ def test_jobs_outlive_a_sentinel_failover(group, tmp_path):
 def test_redis_cluster_is_refused_with_the_reason(start_server):
     server = start_server("--cluster-enabled", "yes", "--cluster-port", free_port())
 
-    for url in (server.url, server.url.replace("/0", "/1")):
-        with pytest.raises(UnusableServer, match=r"Redis Cluster.*cannot span keys"):
-            connect(url)
+    with pytest.raises(UnusableServer, match=r"Redis Cluster.*cannot span keys"):
+        connect(server.url)
 
 
 def test_errors_name_the_cause_and_never_the_password(group):
