@@ -4,15 +4,15 @@ import copy
 import inspect
 import os
 import sys
-from base64 import b64encode
+import zlib
+from datetime import datetime
 from functools import partial
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
-from rq.defaults import UNSERIALIZABLE_RETURN_VALUE_PAYLOAD
-from rq.job import Job, JobStatus, Retry
+from rq.job import Job, JobStatus, Retry, _current_job
 from rq.queue import Queue
 from rq.serializers import DefaultSerializer
 from rq.timeouts import JobTimeoutException
@@ -24,18 +24,30 @@ from makeroom.worker import django_support, verdicts
 from makeroom.worker.application import load_application
 from makeroom.worker.messages import Conclude, Run, Verdict
 from makeroom.worker.options import JobOptions
-from makeroom.worker.running_job import QuickDeathPenalty, QuickJob, QuickQueue, RunningJob, running_job_class
+from makeroom.worker.plain_success import plain_result_ttl, plain_success
+from makeroom.worker.running_job import (
+    QuickDeathPenalty,
+    QuickJob,
+    QuickQueue,
+    RunningJob,
+    UnreadJob,
+    call_function,
+    running_job_class,
+    unread_job,
+)
 from shared_state import keys
 from shared_state.connection import client
 from shared_state.exchange import Success, read_hash
 from shared_state.fence import Claim
 from shared_state.scripts import script
-from shared_state.settling import RqWorker, Settlement, is_current, patiently, quietened
+from shared_state.settling import RqWorker, Settlement, is_current, patiently
 
-_LARGEST_BATCHED_VALUE = 4 << 20
 _OUR_FUNCTION = keys.JOB_FUNCTION.encode()
-# Taken before the application loads, so that a rehearsal is not reported to Sentry and its like.
-_UNWATCHED_PERFORM_JOB = inspect.unwrap(BaseWorker.perform_job)
+# Sentry and its like wrap these, and must then see every job.
+_UNWATCHED_PERFORM_JOB, _UNWATCHED_PERFORM = (
+    inspect.unwrap(BaseWorker.perform_job),
+    inspect.unwrap(Job.perform),
+)
 # What RQ, redis-py and the standard library import only when a job ends in some way.
 _LATE_IMPORTS = ("rq.repeat", "_strptime", "encodings.idna", "unicodedata", "ast")
 # Besides these, a job that changes an attribute of its `Job` needs RQ's code to save it.
@@ -71,6 +83,7 @@ class Performer(RqWorker, Worker):
 
     link: Link
     _attributes: Any = None
+    _plain_ttl: str | None = None
     _error: BaseException | None = None
     log_result_lifespan = False
     death_penalty_class = QuickDeathPenalty
@@ -138,18 +151,18 @@ class Performer(RqWorker, Worker):
     def warm_up(self) -> None:
         """Takes a job's way ahead of the first job, which would otherwise wait for shared pages to be copied."""
         double = copy.copy(self)
-        vars(double).update(
-            perform_job=partial(_UNWATCHED_PERFORM_JOB, double),
-            link=_NO_LINK,
-            log=quietened(self.log),
-            job_class=QuickJob,
-            _has_own_classes=False,
-        )
+        vars(double).update(link=_NO_LINK, _has_own_classes=False)
         Performer.run(double, self._rehearsal)
         del os.environ["RQ_JOB_ID"]
 
+    def _serializer_of(self, fields: dict[bytes, bytes]) -> Any:
+        return DefaultSerializer if _OUR_FUNCTION in fields else self.serializer
+
+    def _queue_of(self, job: Job) -> Queue:
+        return self._queues.get(job.origin) or self._queue(job.origin)
+
     def _restore(self, job_id: str, fields: dict[bytes, bytes]) -> Job:
-        serializer = DefaultSerializer if _OUR_FUNCTION in fields else self.serializer
+        serializer = self._serializer_of(fields)
         if self.job_class is QuickJob:
             job = QuickJob.restored(job_id, fields, self._jobs_connection, serializer)
         else:
@@ -169,14 +182,69 @@ class Performer(RqWorker, Worker):
         os.environ["RQ_JOB_ID"] = task.job
         if task.environment:
             os.environ.update(task.environment)
-        job = self._restore(task.job, read_hash(task.packed_hash))
-        queue = self._queues.get(job.origin) or self._queue(job.origin)
+        fields = read_hash(task.packed_hash)
+        self._plain_ttl = None if self._has_own_classes else plain_result_ttl(fields, self.default_result_ttl)
         django_support.close_stale_connections()
-        self.perform_job(job, queue, None)  # type: ignore[arg-type]
+        if not self._perform_unread(task, fields):
+            job = self._restore(task.job, fields)
+            self.perform_job(job, self._queue_of(job), None)  # type: ignore[arg-type]
         django_support.close_stale_connections()
         # An idle process must not hold on to a job's arguments and result.
         RunningJob.current[0] = self._attributes = self._error = None
         return self._outcome._replace(is_clean=False) if task.environment else self._outcome
+
+    def _perform_unread(self, task: Run, fields: dict[bytes, bytes]) -> bool:
+        """Calls an ordinary job's function without building its `Job`, which costs more than a short job does.
+
+        Whatever is not a plain success goes on through RQ's code. Returns False if it has not begun.
+        """
+        is_watched = (
+            type(self).perform_job is not _UNWATCHED_PERFORM_JOB or Job.perform is not _UNWATCHED_PERFORM
+        )
+        if (
+            (is_watched and task is not self._rehearsal)
+            or not self._plain_ttl
+            or fields.get(b"success_callback_name")
+        ):
+            return False
+        serializer = self._serializer_of(fields)
+        try:
+            timeout = int(fields[b"timeout"]) or self.queue_class.DEFAULT_TIMEOUT
+            call = name, instance, args, kwargs = serializer.loads(zlib.decompress(fields[b"data"]))
+        except Exception:
+            return False
+        started = now()
+        job = unread_job(partial(self._read, task.job, fields, call, started))
+        try:
+            token = _current_job.set(job)
+            try:
+                with QuickDeathPenalty(timeout, JobTimeoutException):  # type: ignore[no-untyped-call]
+                    result = call_function(name, instance, args, kwargs)
+            finally:
+                _current_job.reset(token)
+            if type(job) is UnreadJob and not isinstance(result, Retry):
+                self.link.job_has_ended()
+                depends = b"dependency_ids" in fields
+                if success := plain_success(
+                    serializer, result, self._plain_ttl, task.taken_at, started, now(), depends
+                ):
+                    self._outcome = Outcome(success)
+                    return True
+            self._finalize_success(job, self._queue_of(job), None, result)  # type: ignore[arg-type]
+        except BaseException:
+            self._finalize_failure(job, self._queue_of(job), None, sys.exc_info())  # type: ignore[arg-type]
+        return True
+
+    def _read(
+        self, job_id: str, fields: dict[bytes, bytes], call: Any, started: datetime, unread: Job
+    ) -> dict[str, Any]:
+        job = QuickJob.restored(job_id, fields, self._jobs_connection, self._serializer_of(fields))
+        job._func_name, job._instance, job._args, job._kwargs = call
+        job.started_at = started
+        # A job that has kept its `Job` may first look at it long after its end.
+        if self._task.job == job_id:
+            RunningJob.current[0], self._attributes = unread, vars(job).copy()
+        return vars(job)
 
     def conclude(self, task: Conclude) -> Outcome:
         self._task = task
@@ -238,42 +306,23 @@ class Performer(RqWorker, Worker):
         self._settlement(job).retry_as_returned(retry)
 
     def handle_job_success(self, job: Job, queue: Queue, **_: Any) -> None:  # type: ignore[override]
-        result_ttl = job.get_result_ttl(self.default_result_ttl)
-        if self._is_plain(job, result_ttl) and (success := self._success(job, result_ttl)):
-            self._outcome = Outcome(success)
-        elif not self._settlement(job).succeed():
+        if self._plain_ttl and self._is_unchanged(job):
+            assert job.started_at and job.ended_at
+            times = self._task.taken_at, job.started_at, job.ended_at
+            success = plain_success(
+                job.serializer, job._result, self._plain_ttl, *times, bool(job._dependency_ids)
+            )
+            if success:
+                self._outcome = Outcome(success)
+                return
+        if not self._settlement(job).succeed():
             job.webhooks = []
 
-    def _is_plain(self, job: Job, result_ttl: int) -> bool:
-        if self._has_own_classes or not (result_ttl > 0 or result_ttl == -1):
-            return False
-        if job.repeats_left or job.rate_limit_key or job.webhooks:
+    def _is_unchanged(self, job: Job) -> bool:
+        if self._attributes is None:
             return False
         attributes = vars(job)
         for name in _CHANGED_BY_RUNNING:
             self._attributes[name] = attributes[name]
         # Equal objects are told by their identity first, so arguments such as arrays are never compared.
         return bool(self._attributes == attributes)
-
-    def _success(self, job: Job, result_ttl: int) -> Success | None:
-        """None for a value that would hold up the others of its batch."""
-        value: str | bool = False
-        if job._result is not None:
-            try:
-                serialized = job.serializer.dumps(job._result)
-            except Exception:
-                serialized = job.serializer.dumps(UNSERIALIZABLE_RETURN_VALUE_PAYLOAD)
-            if len(serialized) > _LARGEST_BATCHED_VALUE:
-                return None
-            value = b64encode(serialized).decode()
-        assert job.started_at and job.ended_at
-        return Success(
-            value,
-            str(result_ttl),
-            msgspec.to_builtins(job.started_at),  # as RQ writes dates, in a tenth of the time
-            msgspec.to_builtins(job.ended_at),
-            repr(self._task.taken_at),
-            repr(job.ended_at.timestamp()),
-            bool(job._dependency_ids),
-            (job.ended_at - job.started_at).total_seconds(),
-        )

@@ -2,7 +2,9 @@
 
 import _signal  # type: ignore[import-not-found]
 import asyncio
+import threading
 import zlib
+from collections.abc import Callable
 from datetime import datetime
 from functools import cached_property, lru_cache
 from itertools import chain
@@ -21,6 +23,7 @@ from shared_state.inert import AnyIdJob
 from shared_state.scripts import Call, run
 
 _TOKEN = keys.JOB_TOKEN.encode()
+_reading = threading.Lock()
 
 
 class RunningJob(AnyIdJob):
@@ -56,8 +59,6 @@ class RunningJob(AnyIdJob):
 class QuickJob(RunningJob):
     """For workers with no job class of their own, whose methods these short cuts could pass by."""
 
-    _functions: ClassVar[dict[str | None, Any]] = {}
-
     @classmethod
     def restored(cls, job_id: str, fields: dict[bytes, bytes], redis: Redis, serializer: Any) -> Job:
         """RQ's `restore` would be most of a short job's cost, so what jobs have in common goes through it once."""
@@ -89,12 +90,45 @@ class QuickJob(RunningJob):
         return job
 
     def _execute(self) -> Any:
-        name = self.func_name
-        if self._instance is not None or not name:
-            return super()._execute()
-        function = self._functions.get(name) or self._functions.setdefault(name, import_attribute(name))
-        result = function(*self.args, **self.kwargs)
-        return asyncio.run(result) if result is not None and asyncio.iscoroutine(result) else result
+        return call_function(self.func_name, self.instance, self.args, self.kwargs)
+
+
+class UnreadJob(QuickJob):
+    """What `get_current_job()` gives until it is used. Most jobs never ask."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        # For `type(job).fetch(...)`.
+        return QuickJob(*args, **kwargs)
+
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(_read(self), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(_read(self), name, value)
+
+
+def unread_job(read: Callable[[Job], dict[str, Any]]) -> Job:
+    """`read` gives its attributes."""
+    job = object.__new__(UnreadJob)
+    object.__setattr__(job, "read", read)
+    return job
+
+
+def _read(job: Job) -> Job:
+    # The job's threads may all look at once.
+    with _reading:
+        if type(job) is UnreadJob:
+            object.__setattr__(job, "__dict__", object.__getattribute__(job, "read")(job))
+            object.__setattr__(job, "__class__", QuickJob)
+    return job
+
+
+_function_named = lru_cache(maxsize=1024)(import_attribute)
+
+
+def call_function(name: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+    result = (getattr(instance, name) if instance else _function_named(name))(*args, **kwargs)
+    return asyncio.run(result) if result is not None and asyncio.iscoroutine(result) else result
 
 
 @lru_cache(maxsize=64)
