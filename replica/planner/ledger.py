@@ -37,7 +37,8 @@ class Ledger:
         memory *= count
         cpus *= count
         self.memory -= memory
-        self.live -= memory
+        if terms.caps_memory:
+            self.live -= memory
         self.cpus -= cpus
         self.slots -= count
         for name, amount in resources:
@@ -64,9 +65,9 @@ class Ledger:
         return count if count > 0 else 0
 
     def admits(self, terms: Terms) -> int:
-        """How many of those pass the live veto too."""
+        """How many of those pass the live veto too. A size that nobody chose says nothing of real need."""
         count = self.fits(terms)
-        return count and max(0, min(count, self.live // terms.size.memory))
+        return max(0, min(count, self.live // terms.size.memory)) if count and terms.caps_memory else count
 
 
 def _times(size: Size, limit: Size, used: tuple[int, int]) -> int:

@@ -159,6 +159,7 @@ class Placement:
                     return index, count
                 if (
                     backlog.memory > ledger.live
+                    and backlog.terms.caps_memory
                     and ledger.fits(backlog.terms)
                     and backlog.capacity(room.group)
                 ):

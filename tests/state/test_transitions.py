@@ -173,3 +173,14 @@ def test_a_reader_that_has_missed_removals_starts_over(stage):
     mirror.refresh(stage.redis)
     assert [waiting.heads[0].job for waiting in mirror.snapshot.waiting.values()] == ["last"]
     assert stage.redis.zcard(keys.CHANGES) < 1010
+
+
+def test_a_job_that_nobody_sized_runs_on_a_host_with_less_free_than_the_default(stage):
+    worker = stage.worker("a", "8g")
+    worker.free = 1024
+    worker.exchange()
+    stage.enqueue("sized", "4g")
+    stage.queue.enqueue(len, job_id="unsized")
+    stage.replica.step()
+
+    assert worker.exchange() == ["unsized"]
