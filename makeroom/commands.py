@@ -88,7 +88,9 @@ def run_command(
             stderr=subprocess.STDOUT,
         )
     except OSError as error:
-        raise CommandFailed(f"the command cannot start: {error.filename}: {error.strerror}") from None
+        is_line = len(argv) == 1 and error.filename == argv[0] and " " in argv[0]
+        hint = "; a line for the shell needs --shell, or a string in place of a list" if is_line else ""
+        raise CommandFailed(f"the command cannot start: {error.filename}: {error.strerror}{hint}") from None
     with process:
         assert process.stdout is not None
         try:

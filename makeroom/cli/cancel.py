@@ -2,6 +2,7 @@ import click
 
 from makeroom.cli.common import open_fleet, url_option
 from makeroom.text import plain
+from shared_state.errors import BadInput
 
 
 @click.command()
@@ -12,8 +13,13 @@ def command(jobs: tuple[str, ...], url: str | None) -> None:
     from makeroom.client.endings import ENDED
 
     fleet, too_late = open_fleet(url), False
+    unknown: list[str] = []
     for job in jobs:
-        status = fleet.cancel(job)
+        try:
+            status = fleet.cancel(job)
+        except BadInput as error:
+            unknown.append(str(error))
+            continue
         if status in ENDED:
             too_late |= status != "canceled"
             click.echo(plain(f"Job {job} has ended already ({status})."))
@@ -21,4 +27,6 @@ def command(jobs: tuple[str, ...], url: str | None) -> None:
             click.echo(
                 plain(f"Canceled job {job}{'; its worker is stopping it' if status == 'started' else ''}.")
             )
+    if unknown:
+        raise BadInput("\n".join(unknown))
     raise click.exceptions.Exit(int(too_late))

@@ -17,6 +17,6 @@ def command(url: str | None, as_json: bool) -> None:
         print_json(demand)
     elif demand.pools:
         rows = ([*map(str, astuple(pool))] for pool in demand.pools)
-        console().print(table(["pool", "workers", "idle", "starting", "pending", "desired"], rows))
+        console().print(table(("POOL", "WORKERS", "IDLE", "STARTING", "PENDING", "DESIRED"), rows))
     else:
         click.echo("The configuration has no pool. Add one, such as [pools.big], with its memory and cpus.")

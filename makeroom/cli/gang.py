@@ -65,13 +65,9 @@ def cancel(name: str, url: str | None) -> None:
 
 
 def _show(gangs: "list[Gang]") -> None:
-    from makeroom.client.figures import show_seconds
-    from makeroom.views.parts import console, table
+    from makeroom.views.gangs import gang_table, member_table
+    from makeroom.views.parts import console
 
-    def row(gang: "Gang") -> list[str]:
-        expiry = "" if gang.expires_in is None else f"expires in {show_seconds(gang.expires_in)}"
-        return [gang.name, gang.state, gang.queue, str(gang.count), str(gang.queued), gang.message or expiry]
-
-    console().print(table(["gang", "state", "queue", "count", "queued", ""], map(row, gangs)))
-    if members := [[str(each.index), each.status, each.job] for each in gangs[0].members]:
-        console().print(table(["index", "status", "job"], members))
+    console().print(gang_table(gangs))
+    if gangs[0].members:
+        console().print("", member_table(gangs[0]))

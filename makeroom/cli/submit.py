@@ -1,4 +1,5 @@
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -6,6 +7,7 @@ import click
 from makeroom.cli.common import json_option, open_fleet, print_json, url_option
 from makeroom.cli.job_options import given_options, job_options
 from makeroom.text import plain
+from shared_state.errors import MakeroomError
 
 if TYPE_CHECKING:
     from makeroom.client.spec import JobSpec
@@ -40,6 +42,8 @@ def command(
         print_json(
             {"jobs": [{"id": i, "line": s.line, "description": s.description} for i, s in jobs.items()]}
         )
+    if file is None:
+        _warn_if_stuck(fleet, *jobs)
     if wait:
         try:
             finished = _wait_for_all(fleet, jobs, as_json) if file or as_json else _wait_for_one(fleet, *jobs)
@@ -62,12 +66,20 @@ def _read(words: tuple[str, ...], file: str | None, shell: bool, options: dict[s
     return [parse_spec({"command": " ".join(words) if shell else words, **options})]
 
 
+def _warn_if_stuck(fleet: "Fleet", job_id: str) -> None:
+    from redis import RedisError
+
+    from makeroom.client.explanation import STUCK_REASONS
+
+    # The job is in, so an error here would only make a script submit it again.
+    with suppress(MakeroomError, RedisError):
+        if (outlook := fleet.explain(job_id)).status == "queued" and outlook.reason in STUCK_REASONS:
+            click.echo(plain(f"makeroom: {outlook.message}"), err=True)
+
+
 def _wait_for_one(fleet: "Fleet", job_id: str) -> bool:
     from makeroom.views.output import copy_output
-    from makeroom.views.progress import STUCK_REASONS
 
-    if (outlook := fleet.explain(job_id)).status == "queued" and outlook.reason in STUCK_REASONS:
-        click.echo(plain(f"makeroom: {outlook.message}"), err=True)
     # Standard output has only the id, for scripts.
     copy_output(fleet.follow_logs(job_id), sys.stderr)
     ending = fleet.explain(job_id)

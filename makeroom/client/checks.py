@@ -186,8 +186,16 @@ def _queues(redis: Redis, snapshot: Snapshot) -> Iterator[Finding]:
                 "no-worker",
                 "warning" if pooled else "problem",
                 f"Queue {quoted(queue.name)} has {counted(queue.queued, 'job')} and no worker; "
-                f"start one with `makeroom worker {shlex.quote(queue.name)}`.",
+                f"{_how_to_serve(snapshot, queue.name)}.",
             )
+
+
+def _how_to_serve(snapshot: Snapshot, queue: str) -> str:
+    start = f"start one with `makeroom worker {shlex.quote(queue)}`"
+    for name, worker in sorted(snapshot.workers.items()):
+        if worker.draining and not worker.lost and queue in worker.profile.queues:
+            return f"{name} is draining, so use `makeroom resume {shlex.quote(name)}`, or {start}"
+    return start
 
 
 def _stock_workers(redis: Redis, snapshot: Snapshot, queue: str) -> list[str]:

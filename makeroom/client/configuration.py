@@ -61,6 +61,8 @@ def with_value(settings: Settings, key: str, value: object) -> Settings:
         table[last] = value
     elif table.pop(last, None) is None:
         raise BadInput(f"{quoted(key)} is not set; `makeroom config show` lists what is")
+    elif len(sections) == 1 and not table:
+        del changed[sections[0]]
     parse_config(changed)
     return changed
 

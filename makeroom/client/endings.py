@@ -22,7 +22,7 @@ OUTAGE_SECONDS = 60
 MAX_TRACEBACK_BYTES = 1 << 20
 _WINDOW = 500
 _MAX_MESSAGE = 1000
-_OUR_EXCEPTION = "makeroom.commands.CommandFailed: "
+_SAYS_NOTHING = re.compile(r"^(makeroom\.commands\.CommandFailed|rq\.timeouts\.JobTimeoutException): ")
 
 
 def _status(stored: bytes | None) -> str:
@@ -59,7 +59,7 @@ def failure_message(redis: Redis, job_id: str, reason: str) -> str:
     text = read_traceback(redis, job_id).strip()
     # The exception follows the last frame, whose lines are indented; its own text may have several lines.
     after_frames = re.split(r'\n  File ".*(?:\n  .*)*+', text)[-1].lstrip("\n")
-    return after_frames.removeprefix(f"{reason}: ").removeprefix(_OUR_EXCEPTION)[:_MAX_MESSAGE]
+    return _SAYS_NOTHING.sub("", after_frames.removeprefix(f"{reason}: "))[:_MAX_MESSAGE]
 
 
 class Patience:

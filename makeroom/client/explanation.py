@@ -18,6 +18,8 @@ from shared_state.operations import JobFacts, job_facts, worker_reports
 from shared_state.records import Head, Reservation, Waiting
 from shared_state.units import MIB, format_duration, quoted
 
+# Waiting alone does not end these.
+STUCK_REASONS = ("no-worker", "no-replica", "never-fits", "suspended", "low-memory")
 _MAX_DEPENDENCIES = 1000
 
 

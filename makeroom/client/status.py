@@ -12,10 +12,12 @@ from msgspec import Struct
 from redis import Redis
 
 from makeroom.client.figures import seconds_since, seconds_until
+from makeroom.client.gangs import Gang, report_gang
 from makeroom.client.spec import DESCRIPTION_LENGTH
 from replica.mirror import load_snapshot
 from replica.planner import Snapshot, Why, explain_waiting
 from shared_state import keys
+from shared_state.gangs import list_gangs
 from shared_state.operations import WorkerReport, read_counters, recent_failures, worker_reports
 from shared_state.records import Head, Hold, Waiting, Worker
 from shared_state.units import MIB
@@ -131,6 +133,7 @@ class Status(Struct):
     workers: list[WorkerStatus]
     waiting: list[WaitingStatus]  # the oldest MAX_CLASSES_LISTED classes
     waiting_classes: int
+    gangs: list[Gang]  # those with members that wait, oldest first
     queues: list[QueueStatus]
     projects: list[ProjectStatus]
     failures: list[FailureStatus]  # newest first
@@ -321,6 +324,7 @@ def read_status(redis: Redis) -> Status:
         workers=workers,
         waiting=[_waiting(snapshot, each, counts[each.id], now) for each in classes[:MAX_CLASSES_LISTED]],
         waiting_classes=len(classes),
+        gangs=[*map(report_gang, list_gangs(redis, only_waiting=True))],
         queues=queues,
         projects=_projects(snapshot, workers, counts),
         failures=[

@@ -15,6 +15,8 @@ from makeroom.client.status import PlacedJob, Status, WorkerStatus
 from makeroom.fleet import Fleet
 from makeroom.output import output_size, read_output
 from makeroom.text import plain
+from replica.demand import read_demand
+from replica.mirror import load_snapshot
 
 WORKERS_PER_PAGE = 25
 MAX_BLOCKS = 24
@@ -96,8 +98,10 @@ class FleetView:
 
 
 def demand_view(fleet: Fleet) -> Any:
-    # Demand reads the whole fleet in one step, which blocks Redis; without pools there is no need.
-    return bounded(fleet.demand()) if fleet.settings().get("pools") else {"pools": []}
+    if not fleet.settings().get("pools"):
+        return {"pools": []}
+    # Read in pages: `Fleet.demand` sees one instant, but blocks Redis for it, and nothing acts on this.
+    return bounded(read_demand(fleet.connection, *load_snapshot(fleet.connection)))
 
 
 def doctor_view(diagnosis: Diagnosis) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from makeroom.client.endings import POLL_SECONDS, Patience, Watch
+from makeroom.client.explanation import STUCK_REASONS
 from makeroom.client.figures import show_bytes
 from makeroom.client.spec import JobSpec
 from makeroom.client.summary import FAILURES_IN_FULL, Summary, summarize
@@ -17,7 +18,6 @@ from makeroom.views.summary import HOLDS_SHOWN
 # A worker records a job's peak once the job's processes are gone, which is just after its status.
 _RELEASE_SECONDS = 2
 _STUCK_SECONDS = 3
-STUCK_REASONS = ("no-worker", "no-replica", "never-fits", "suspended", "low-memory")
 
 
 class Follower:

@@ -13,11 +13,13 @@ from makeroom.client.figures import show_bytes, show_seconds, show_size
 from makeroom.client.ordering import in_showing_order
 from makeroom.client.status import HoldStatus, Status, WorkerStatus
 from makeroom.text import counted
+from makeroom.views.gangs import gang_table
 from makeroom.views.parts import line, shortened, table
 
 _STATE_STYLES = {"idle": "dim", "busy": "green", "held": "yellow", "draining": "yellow", "lost": "red"}
 _CLASSES_SHOWN = 20
 _FAILURES_SHOWN = 5
+_GANGS_SHOWN = 10
 _KINDS_SHOWN = 3
 _BAR_WIDTH = 15
 _LEGEND = "█ in use  ▒ reserved  / room cleared for a hold  · free"
@@ -99,6 +101,12 @@ def _waiting(status: Status) -> Iterator[RenderableType]:
         yield line(f"and {status.waiting_classes - _CLASSES_SHOWN:,} more classes", "dim")
 
 
+def _gangs(status: Status) -> Iterator[RenderableType]:
+    yield gang_table(status.gangs[:_GANGS_SHOWN])
+    if hidden := status.gangs[_GANGS_SHOWN:]:
+        yield line(f"and {counted(len(hidden), 'more gang')}", "dim")
+
+
 def _queues(status: Status) -> Iterator[RenderableType]:
     yield table(
         ("QUEUE", "WORKERS", "QUEUED", "SCHEDULED", "DEFERRED", "FAILED"),
@@ -150,6 +158,7 @@ def render_status(status: Status, worker_rows: int | None = None) -> Group:
     for rows, section in (
         (status.workers, partial(_workers, rows=worker_rows)),
         (status.waiting, _waiting),
+        (status.gangs, _gangs),
         (status.queues, _queues),
         (status.projects, _projects),
         (status.failures, _failures),

@@ -21,6 +21,7 @@ def test_commands_and_functions_work_under_a_stock_worker(fleet, cluster, redis,
         "exit": {"command": "echo why; exit 3"},
         "signal": {"command": "kill -TERM $$"},
         "missing": {"command": ["no-such-program"]},
+        "unsplit": {"command": ["make app"]},
         "no folder": {"command": "true", "cwd": "nowhere"},
         "flood": {"command": f"echo first; head -c {5 * HEAD_BYTES} /dev/zero; echo last"},
         "background": {"command": "sleep 100 & echo $!"},
@@ -52,7 +53,8 @@ def test_commands_and_functions_work_under_a_stock_worker(fleet, cluster, redis,
         name: fleet.explain(job_id).message for name, job_id in ids.items() if fleet.traceback(job_id)
     }
 
-    assert "maximum timeout" in failures.pop("timeout")
+    assert failures.pop("timeout").startswith("Task exceeded maximum timeout")
+    assert "needs --shell" in failures.pop("unsplit")
     assert failures == {
         "exit": "the command exited with status 3",
         "no module": "ModuleNotFoundError: No module named 'tests.cli.nothing'",

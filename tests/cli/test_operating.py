@@ -1,6 +1,7 @@
 import base64
 import io
 import pickle
+import re
 import zlib
 from datetime import timedelta
 from pathlib import Path
@@ -11,6 +12,7 @@ from makeroom.client.endings import MAX_TRACEBACK_BYTES
 from shared_state import keys
 from shared_state.errors import MakeroomError
 from tests.harness import jobs, wait_until
+from tests.harness.stand_ins import StandInReplica, StandInWorker
 
 MIB = 1 << 20
 
@@ -113,7 +115,7 @@ def test_a_change_of_configuration_shows_a_diff_and_asks(cli, fleet, monkeypatch
 
     assert "did you mean 'memory'" in cli("config", "set", "defaults.memroy", "1g", "--yes").refusal()
     assert cli("config", "unset", "projects.shop", "--yes").code == 0
-    assert not fleet.settings()["projects"]
+    assert fleet.settings() == {}
 
 
 def test_the_shown_configuration_can_be_applied_unchanged(cli, fleet, tmp_path):
@@ -134,3 +136,37 @@ def test_a_change_made_while_we_ask_is_not_overwritten(fleet):
         fleet.change_settings(edit)
 
     assert fleet.settings() == {"hold": {"policy": "off"}}
+
+
+def test_status_lists_the_gangs_that_wait(cli, fleet, redis):
+    StandInWorker(redis, "a")
+    for name in ("bert", "ernie"):
+        fleet.submit_gang(name, ["true"], count=3, memory="1g")
+    fleet.cancel_gang("ernie")
+
+    assert [(gang["name"], gang["queued"]) for gang in cli("status", "--json").json["gangs"]] == [("bert", 3)]
+    assert re.search(r"bert +waiting +default +3 +3 +expires in", cli("status").out)
+
+
+def test_submit_says_when_a_job_will_not_start(cli, fleet, redis):
+    StandInReplica(redis)
+    StandInWorker(redis, "a")
+
+    assert cli("submit", "true").err == ""
+    assert "defualt" in cli("submit", "--queue", "defualt", "true").err
+    assert "needs 50 GiB" in cli("submit", "--memory", "50g", "true").err
+
+
+def test_doctor_names_a_drained_worker_that_jobs_wait_for(cli, fleet, redis):
+    StandInWorker(redis, "a")
+    fleet.drain("a")
+    fleet.submit_command("true")
+
+    assert any("`makeroom resume a`" in finding.message for finding in fleet.doctor().findings)
+
+
+def test_cancel_goes_on_past_an_unknown_job(cli, fleet):
+    job_id = fleet.submit_command("true")
+
+    assert "'typo'" in cli("cancel", "typo", job_id).refusal()
+    assert fleet.explain(job_id).status == "canceled"
