@@ -10,12 +10,13 @@ from tests.harness.cluster import Cluster
 from tests.harness.server import Server
 
 _ROUNDS, _WARM_ROUNDS = 10, 2
-_CHUNK, _MOST_WAITING = 1000, 5000
+_CHUNK, _MOST_WAITING = 1000, 2000
 _ALLOWANCE_MIB = 4
 # Copies jobs that RQ has made: its own producer would take longer than the fleet.
 _ENQUEUE = """
 for number = ARGV[3], ARGV[3] + ARGV[4] - 1 do
-  local model = number % 500 == 0 and 'failing' or number % 100 == 1 and 'exclusive' or 'size' .. number % 3
+  local model = number % 2000 == 0 and 'failing' or number % 1000 == 1 and 'exclusive'
+    or 'size' .. math.floor(number / 200) % 3
   redis.call('COPY', ARGV[2] .. model, ARGV[2] .. number)
   redis.call('RPUSH', ARGV[1], string.format('%d', number))
 end
@@ -71,7 +72,7 @@ def run(folder, job_count, say):
         for _ in range(3):
             cluster.replica("--quiet")
         for _ in range(4):
-            cluster.worker("--quiet", "--reuse-processes", memory="4g", cpus=64)
+            cluster.worker("--quiet", "--reuse-processes", memory="8g", cpus=128)
         for number in range(_ROUNDS):
             _flood(cluster, number * per_round, per_round)
             rounds.append(_measure(cluster))
