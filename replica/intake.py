@@ -64,7 +64,8 @@ class QueueFollower:
             calls.append((queue, Call("follow", {"queue": queue, "audit": audit})))
         return calls
 
-    def followed(self, queue: str, answer: Any, now: float) -> None:
+    def followed(self, queue: str, answer: Any, now: float) -> Intake | None:
+        """Returns the new jobs if they are few and the queue holds no others."""
         more, length, rows = answer
         self._lengths[queue] = length
         if more:
@@ -77,3 +78,6 @@ class QueueFollower:
             for job in intake.unreadable:
                 log.warning("removed %r from queue %r: its id or its date is not text", job, queue)
                 self._redis.lrem(keys.RQ_QUEUE + queue, 0, job)  # type: ignore[arg-type]
+            if length == intake.count < _BACKLOG:
+                return intake
+        return None

@@ -19,7 +19,7 @@ from shared_state import keys
 from shared_state.commit import Committable, commit_call
 from shared_state.config import Settings
 from shared_state.connection import check_server
-from shared_state.decisions import Refuse
+from shared_state.decisions import Place, Refuse
 from shared_state.listener import KEY_CHANGES, Listener, own_connection
 from shared_state.scripts import Call, receive, run, send
 from shared_state.settings import store_settings
@@ -28,6 +28,7 @@ log = logging.getLogger("makeroom")
 _POLL_SECONDS = 0.05  # only where the server will not tell us about new jobs
 _RETRY_SECONDS = 0.2
 _REFUSED_PAUSE = 0.002
+_READ_AFTER_OFFERS = 0.02
 _DECISIONS_PER_CALL = 100
 _NEVER = float("inf")
 
@@ -77,6 +78,8 @@ class Scheduler:
         self._all_queues: set[str] = set()
         self._lapsed: list[str] | None = None
         self._decisions: list[Committable] = []
+        self._all_refused = False
+        self._current_at: float | None = None  # when the snapshot was read, unless we have committed since
         self._beat_at = self._poll_at = self._read_at = self._last_beat = 0.0
         connection = own_connection(self._redis)
         try:
@@ -105,7 +108,8 @@ class Scheduler:
         )
         for channel, content in self._listener.messages(max(0, due - time.monotonic())):
             if channel != KEY_CHANGES:
-                self._read_at = 0
+                if content != self.name.encode():
+                    self._read_at = 0
                 continue
             for key in content or ():
                 queue = key.decode(errors="replace").removeprefix(keys.RQ_QUEUE)
@@ -115,25 +119,39 @@ class Scheduler:
                     self._beat_at = min(self._beat_at, self._last_beat + _POLL_SECONDS)
 
     def _next_step(self, now: float) -> Step:
-        step: Step = [(intake.call(), None) for intake in self._follower.take_intakes()]
+        step: Step = [(intake.call(self.name), None) for intake in self._follower.take_intakes()]
+        is_beat = now >= self._beat_at
+        # After a commit, its answer says how soon to read.
+        will_read = is_beat or now >= self._read_at or (bool(step) and not self._decisions)
         for start in range(0, len(self._decisions), _DECISIONS_PER_CALL):
             self._commits += 1
             decisions = self._decisions[start : start + _DECISIONS_PER_CALL]
             call = commit_call(self.name, f"{self._session}{self._commits}", self.mirror.version, decisions)
             step.append((call, partial(self._committed, decisions)))
-        self._decisions, self._all_refused = [], False
-        is_beat = now >= self._beat_at
+        self._decisions = []
         if is_beat:
             step.append((self._beat_call(), self._beaten))
-        must_read = bool(step) or now >= self._read_at
         if is_beat or now >= self._poll_at:
             self._poll_at = _NEVER if self._listener.hears_queues else now + _POLL_SECONDS
             step.append((self._follower.poll_call(), self._polled))
+        may_plan_ahead = not (step or will_read)
         for queue, call in self._follower.follow_calls(now):
-            step.append((call, partial(self._follower.followed, queue, now=now)))
-        if must_read:
+            step.append((call, partial(self._followed, queue, now, may_plan_ahead)))
+        if will_read:
             step.append((self.mirror.call(), self._read))
         return step
+
+    def _followed(self, queue: str, now: float, may_plan_ahead: bool, answer: Any) -> None:
+        intake = self._follower.followed(queue, answer, now)
+        if not (intake and may_plan_ahead) or self._decisions or self._current_at is None:
+            return
+        # New jobs on a quiet fleet are offered in the same round trip that indexes them.
+        snapshot, clock = self.mirror.snapshot, self.mirror.now + int((now - self._current_at) * 1000)
+        expected = list(intake.expected(clock))
+        if sum(each.count for each in expected if each.id not in snapshot.waiting) == intake.count:
+            for waiting in expected:
+                snapshot.set_waiting(waiting)
+            self._plan(clock)
 
     def _beat_call(self, *, leaving: bool = False) -> Call:
         fleet = self.mirror.snapshot.config.fleet
@@ -152,7 +170,10 @@ class Scheduler:
         self._follower.notice(queue.decode() for queue in queues)
 
     def _committed(self, decisions: list[Committable], results: list[int]) -> None:
-        self._all_refused = not any(results)
+        self._all_refused, self._current_at = not any(results), None
+        # When every offer stands there is nothing to plan, and reading now would only delay the workers.
+        is_done = all(isinstance(d, Place) and d.count == n for d, n in zip(decisions, results, strict=True))
+        self._read_at = min(self._read_at, time.monotonic() + _READ_AFTER_OFFERS if is_done else 0)
         if log.isEnabledFor(logging.DEBUG):
             for decision, result in zip(decisions, results, strict=True):
                 log.debug("%s: %s", "committed" if result else "lost a race", decision)
@@ -160,6 +181,7 @@ class Scheduler:
     def _read(self, answer: Any) -> None:
         before = self.mirror.snapshot.replicas, len(self.mirror.snapshot.workers)
         self.mirror.apply(answer)
+        self._current_at = time.monotonic() if self.mirror.is_complete else None
         if not self.mirror.is_complete:
             self._read_at = 0
             return
@@ -171,7 +193,8 @@ class Scheduler:
         if self._all_refused:
             # What stood in the way is usually gone in a moment. Without a pause we would spin until then.
             time.sleep(_REFUSED_PAUSE)
-        self._plan()
+            self._all_refused = False
+        self._plan(self.mirror.now)
 
     def _share_out(self, lapsed: list[str]) -> None:
         """Takes this replica's part of the queues and workers. Runs with every beat."""
@@ -189,8 +212,8 @@ class Scheduler:
             log.info("replica %s is scheduling", self.name)
             self.is_ready = True
 
-    def _plan(self) -> None:
-        snapshot, now = self.mirror.snapshot, self.mirror.now
+    def _plan(self, now: int) -> None:
+        snapshot = self.mirror.snapshot
         began = time.perf_counter()
         result = plan(snapshot, now)
         if self.on_pass:

@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import msgspec
 
 from shared_state.errors import BadInput
 from shared_state.meta import Opaque, read_meta
-from shared_state.records import MAX_CLASSES, MAX_META_BYTES, JobClass, Tier
+from shared_state.records import MAX_CLASSES, MAX_META_BYTES, Head, JobClass, Tier, Waiting
 from shared_state.request import MAX_COUNT, MAX_TEXT, META_KEY, Request, parse_request
 from shared_state.scripts import Call
 
@@ -105,7 +106,7 @@ class Intake:
     """The classes of the jobs that one call of `follow` has reported."""
 
     def __init__(self, queue: str, rows: list[bytes]) -> None:
-        self.queue = queue
+        self.queue, self.count = queue, len(rows) // _VALUES_PER_JOB
         self.unreadable: list[bytes] = []  # ids that are not text: no RQ producer makes or reads such a job
         self._batches: dict[JobClass, dict[str, Any]] = {}
         for raw_id, stamp, data, meta, fields in zip(*[iter(rows)] * _VALUES_PER_JOB, strict=True):
@@ -124,9 +125,23 @@ class Intake:
             if mutex:
                 batch["mutexes"][job] = mutex
 
-    def call(self) -> Call:
+    def expected(self, now: int) -> Iterator[Waiting]:
+        """What will wait once `call` has run, in those classes whose jobs can be offered at once."""
+        for job_class, batch in self._batches.items():
+            jobs = batch["jobs"]
+            if not (batch["mutexes"] or job_class.gang or job_class.error):
+                heads = [Head(job, now * 1000 + index) for index, job in enumerate(jobs)]
+                yield Waiting(batch["id"], job_class, len(jobs), heads, len(jobs))
+
+    def call(self, replica: str = "") -> Call:
         error = f"{MAX_CLASSES:,} different requests are waiting already, which is the limit; use fewer sizes"
         overflow = _description(JobClass(self.queue, error=error))
         return Call(
-            "classify", {"queue": self.queue, "classes": [*self._batches.values()], "overflow": overflow}
+            "classify",
+            {
+                "replica": replica,
+                "queue": self.queue,
+                "classes": [*self._batches.values()],
+                "overflow": overflow,
+            },
         )

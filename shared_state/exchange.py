@@ -56,7 +56,7 @@ class Report(Struct, omit_defaults=True):
 class Answer(Struct):
     standing: Literal["good", "lost", "unknown", "replaced"]
     taken: list[StoredReservation] = []
-    with_dependents: list[tuple[str, str]] = []  # ended attempts that RQ's own code must settle
+    unsettled: list[tuple[str, str]] = []  # ended attempts that RQ's own code must settle
     attempts: list[tuple[str, str, bool]] = []  # if lost: job, token, and whether it may still be settled
     config_version: int | None = None
 

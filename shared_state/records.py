@@ -13,6 +13,7 @@ from shared_state.request import Labels, Request, Resources
 CALLBACKS_FUNCTION = "makeroom.callbacks.run_failure_callbacks"
 # How many recent attempts are kept per project and kind.
 HISTORY_LENGTH = 200
+MAX_KINDS = 2000
 MAX_RERUNS = 3
 # As under a stock worker, code that catches its timeout gets this long to end.
 TIMEOUT_GRACE_SECONDS = 60

@@ -166,9 +166,12 @@ class Worker:
             enforcer.name,
             enforcer.note and f" ({enforcer.note})",
         )
-        if budget.memory > self._host.memory or budget.cpus > self._host.cpus:
-            has = f"{format_memory(self._host.memory)} and {format_cpus(self._host.cpus)}"
-            log.warning("this budget is more than the host's %s, so reservations may not hold", has)
+        for given, has, show in (
+            (budget.memory, self._host.memory, format_memory),
+            (budget.cpus, self._host.cpus, format_cpus),
+        ):
+            if given > has:
+                log.warning("this budget is more than the host's %s, so reservations may not hold", show(has))
 
     async def _keep_up(self) -> None:
         options, supervisor = self._options, self._supervisor

@@ -250,7 +250,7 @@ class Reporter:
             self.is_stopping = self._is_rung = True
 
     def _released(self, batch: list[Attempt], answer: Answer) -> None:
-        unsettled = set(answer.with_dependents)
+        unsettled = set(answer.unsettled)
         for attempt in batch:
             key = attempt.run.job, attempt.run.token
             if key in unsettled:

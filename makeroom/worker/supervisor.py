@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("makeroom")
 _SETTLING_PAUSE = 1
-_MUTEX_LAPSED = "it has a mutex, and its worker was cut off from Redis for nearly `fleet.lost_after`"
 
 
 @lru_cache(maxsize=1024)
@@ -158,4 +157,4 @@ class Supervisor:
         if time.monotonic() >= self._mutex_deadline:
             # A job that waited for its process through a freeze would begin before the guard could act.
             for attempt in guarded.values():
-                attempt.stop(verdicts.worker_lost(attempt.terms, _MUTEX_LAPSED))
+                attempt.stop(verdicts.mutex_lapsed(attempt.terms))

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 
 from replica.planner.ledger import UNLIMITED
-from shared_state.records import Sample, Terms
+from shared_state.records import MAX_KINDS, Sample, Terms
 
 NEVER = UNLIMITED
 LIKELY_QUANTILE = 0.95
@@ -19,10 +19,11 @@ class Estimator:
 
     def learn(self, project: str, kind: str, samples: Sequence[Sample]) -> None:
         self._sorted.pop((project, kind), None)
+        self._samples.pop((project, kind), None)
         if samples:
             self._samples[project, kind] = samples
-        else:
-            self._samples.pop((project, kind), None)
+        if len(self._samples) > MAX_KINDS:
+            self.learn(*next(iter(self._samples)), ())
 
     def _run_times(self, terms: Terms) -> list[int]:
         key = (terms.project, terms.kind)

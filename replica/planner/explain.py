@@ -1,5 +1,6 @@
 """Why a job is still waiting, in plain words."""
 
+import shlex
 from itertools import islice
 from typing import NamedTuple
 
@@ -68,7 +69,8 @@ def _needs(backlog: Backlog) -> str:
 def _no_worker(snapshot: Snapshot, backlog: Backlog, needed: int) -> str:
     queue = backlog.terms.queue
     if not any(queue in profile.queues for profile in snapshot.known.live):
-        return f"No worker is taking jobs from queue {quoted(queue)}; start one with `makeroom worker`."
+        start = f"`makeroom worker {shlex.quote(queue)}`"
+        return f"No worker is taking jobs from queue {quoted(queue)}; start one with {start}, or resume a drained one."
     if needed > 1:
         room = snapshot.live_capacity(backlog)
         return f"The gang needs {_needs(backlog)} at once, and the present workers could run {room}."

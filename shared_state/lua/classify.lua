@@ -1,5 +1,5 @@
 -- Puts jobs that `follow` reported into their classes, unless they have changed since.
--- Input: queue, and classes, each with its id, facts, request, gang, rank, and jobs with their stamps and mutexes.
+-- Input: replica, queue, and classes, each with its id, facts, request, gang, rank, and jobs with their stamps and mutexes.
 --@include index
 local queue = input.queue
 local entries = $ENTRIES .. queue
@@ -34,6 +34,10 @@ for _, batch in ipairs(input.classes) do
         scores[#scores + 1] = id
       end
     end
+  end
+  -- The replica may have counted on these jobs already.
+  if class ~= batch then
+    if call('EXISTS', $CLASS .. batch.id) == 1 then touch('c' .. batch.id) else touch_gone('c' .. batch.id) end
   end
   if class then
     call('HSET', entries, unpack(fields))

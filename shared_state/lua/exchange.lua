@@ -49,7 +49,7 @@ end
 
 if input.sequence > worker.sequence then
   change_standing()
-  worker.with_dependents = settle(worker, input.endings or {})
+  worker.unsettled = settle(worker, input.endings or {})
   report_memory()
   answer_offers(worker)
   add_samples(input.samples or {})
@@ -63,7 +63,7 @@ if input.sequence > worker.sequence then
 end
 save_quietly(worker)
 
-local summary = { standing = worker.lost and 'lost' or 'good', with_dependents = worker.with_dependents, taken = {} }
+local summary = { standing = worker.lost and 'lost' or 'good', unsettled = worker.unsettled, taken = {} }
 local answer = { false }
 for _, reservation in ipairs(worker.ledger) do
   if reservation.token and (reservation.delivered or input.sequence) == input.sequence then

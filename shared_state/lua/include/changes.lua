@@ -28,5 +28,6 @@ local function publish_changes()
     end
     call('SET', $VERSION, digits(version))
   end
-  for channel in pairs(channels) do call('PUBLISH', channel, '') end
+  -- A replica need not wake for what it did itself.
+  for channel in pairs(channels) do call('PUBLISH', channel, channel == $WAKE_ALL and input.replica or '') end
 end

@@ -1,6 +1,6 @@
 -- The slow part of a worker's report: what RQ's tools, `doctor` and the estimator read.
 --@include changes
-local MAX_KINDS, HISTORY_SECONDS = 2000, 30 * 86400
+local HISTORY_SECONDS = 30 * 86400
 
 local function register(worker, beat)
   local key = $RQ_WORKER .. worker.name
@@ -25,7 +25,7 @@ local function add_samples(samples_by_kind)
     call('LPUSH', key, unpack(samples))
     call('LTRIM', key, 0, $HISTORY_LENGTH - 1)
     call('EXPIRE', key, HISTORY_SECONDS)
-    if call('ZADD', $KINDS, now, kind) == 1 and call('ZCARD', $KINDS) > MAX_KINDS then
+    if call('ZADD', $KINDS, now, kind) == 1 and call('ZCARD', $KINDS) > $MAX_KINDS then
       call('DEL', $HISTORY .. call('ZPOPMIN', $KINDS)[1])
     end
   end

@@ -24,7 +24,7 @@ local function write_success(worker, id, token, usage, success)
   return digits(clock[1] + ttl)
 end
 
-local function settle_reservation(worker, reservation, endings, with_dependents)
+local function settle_reservation(worker, reservation, endings, unsettled)
   local reserved, dependents = {}, {}
   for _, id in ipairs(reservation.jobs) do reserved[id] = true end
   for i, ending in ipairs(endings) do dependents[i] = $RQ_JOB .. ending[1] .. ':dependents' end
@@ -37,7 +37,7 @@ local function settle_reservation(worker, reservation, endings, with_dependents)
     elseif not may_settle(id, token) then
       if has_job(id) then call('HSET', $RQ_JOB .. id, $JOB_USAGE, usage) end
     elseif not success or any_dependents and call('EXISTS', dependents[i]) == 1 then
-      with_dependents[#with_dependents + 1] = { id, token }
+      unsettled[#unsettled + 1] = { id, token }
       id = nil
     else
       finished[#finished + 1] = write_success(worker, id, token, usage, success)
@@ -58,10 +58,10 @@ end
 -- Returns the attempts that stay reserved until RQ's own code has settled them: successes that have dependents,
 -- and attempts whose outcome was never written, or was lost.
 local function settle(worker, endings_by_token)
-  local with_dependents = {}
+  local unsettled = {}
   for _, reservation in ipairs(worker.ledger) do
     local endings = reservation.token and endings_by_token[reservation.token]
-    if endings then settle_reservation(worker, reservation, endings, with_dependents) end
+    if endings then settle_reservation(worker, reservation, endings, unsettled) end
   end
-  return with_dependents
+  return unsettled
 end
