@@ -31,27 +31,27 @@ class Peer(NamedTuple):
         return ENVIRONMENTS / self.app / "bin"
 
 
-FORKING_RQ = Peer("RQ, forking", "rq", "rq", "python rq_app.py work fork {n}", 1000)
+FORKING_RQ = Peer("RQ, forking", "rq", "rq", "python rq_app.py work fork {n}", 400)
 CELERY = Peer(
     "Celery, prefork",
     "celery",
     "celery[redis]",
     "celery -A celery_app worker -c {n} -n w{index} -l WARNING --without-gossip --without-mingle --without-heartbeat",
-    5000,
+    3000,
 )
 PEERS = (
     FORKING_RQ,
-    Peer("RQ, SimpleWorker", "rq", "rq", "python rq_app.py work simple {n}", 3000),
+    Peer("RQ, SimpleWorker", "rq", "rq", "python rq_app.py work simple {n}", 1500),
     CELERY,
-    Peer("Dramatiq, threads", "dramatiq", "dramatiq[redis]", "dramatiq dramatiq_app -p 1 -t {n}", 12_000),
-    Peer("Huey, processes", "huey", "huey", "huey_consumer huey_app.huey -k process -w {n} -q -n", 15_000),
-    Peer("Huey, threads", "huey", "huey", "huey_consumer huey_app.huey -k thread -w {n} -q -n", 15_000),
+    Peer("Dramatiq, threads", "dramatiq", "dramatiq[redis]", "dramatiq dramatiq_app -p 1 -t {n}", 8000),
+    Peer("Huey, processes", "huey", "huey", "huey_consumer huey_app.huey -k process -w {n} -q -n", 10_000),
+    Peer("Huey, threads", "huey", "huey", "huey_consumer huey_app.huey -k thread -w {n} -q -n", 10_000),
     Peer(
         "Taskiq, streams",
         "taskiq",
         "taskiq taskiq-redis uvloop",
         "taskiq worker taskiq_app:broker --workers 1 --max-async-tasks {n} --max-prefetch {n} --log-level WARNING",
-        15_000,
+        10_000,
     ),
 )
 

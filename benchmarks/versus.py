@@ -9,7 +9,7 @@ from benchmarks.measuring import heading, row
 from benchmarks.ours import fleet
 from tests.harness.server import free_port
 
-LATENCY_SAMPLES = 80
+LATENCY_SAMPLES = 50
 
 
 def _ours(server, jobs, **options):
@@ -29,12 +29,12 @@ def _in_turn(contenders, rounds):
 def throughput(server, rounds):
     versions = {peer: peers.install(peer) for peer in peers.PEERS}
     forking_rq = 0
-    for at_once, jobs in ((1, 6000), (32, 30_000)):
+    for at_once, jobs in ((1, 2000), (32, 30_000)):
         heading(f"No-op jobs a second, 2 workers x {at_once}")
         ours = {
             "reused processes, 1 replica": {"jobs": jobs},
             "reused processes, 2 replicas": {"jobs": jobs, "replicas": 2},
-            "a fresh process for each job": {"jobs": 1500, "reuse": False},
+            "a fresh process for each job": {"jobs": 800, "reuse": False},
         }
         contenders = {
             title: lambda options=options | {"at_once": at_once}: _ours(server, **options)
@@ -43,7 +43,8 @@ def throughput(server, rounds):
         contenders |= {
             peer: lambda peer=peer, n=at_once: peers.throughput(peer, server, n) for peer in versions
         }
-        results = _in_turn(contenders, rounds)
+        # No target rests on the figures for one job at a time.
+        results = _in_turn(contenders, rounds if at_once > 1 else 1)
         for peer, version in versions.items():
             row(f"{peer.title} ({version})", f"{results[peer]:,.0f}")
         fastest, forking_rq = max(map(results.get, versions)), max(forking_rq, results[peers.FORKING_RQ])

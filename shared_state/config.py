@@ -223,6 +223,8 @@ def read_settings(path: Path) -> Settings:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{path} is not valid TOML: {error}") from None
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{path}: {error}") from None
     return settings

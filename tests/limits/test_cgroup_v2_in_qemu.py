@@ -90,7 +90,7 @@ def test_limits_hold_under_cgroup_v2(tmp_path, files):
     console = run_in_guest(
         tmp_path,
         f"""
-        export PATH={shlex.quote(os.environ["PATH"])} TMPDIR=/mnt HOME=/mnt
+        export PATH={shlex.quote(os.environ["PATH"])} TMPDIR=/mnt HOME=/mnt MAKEROOM_TEST_PATIENCE=10
         cd {shlex.quote(str(Path(__file__).parent))}
         {python} -c '{describe}'
         {python} -m pytest -q --color=no --tb=short -p no:cacheprovider -p no:hypothesispytest --timeout=600 \\
