@@ -48,12 +48,6 @@ def no_container(error: OSError) -> Verdict:
     return Verdict("process-died", message)
 
 
-def mutex_lapsed(terms: Terms) -> Verdict:
-    return worker_lost(
-        terms, "it has a mutex, and its worker was cut off from Redis for nearly `fleet.lost_after`"
-    )
-
-
 def process_died(status: int, *, in_gang: bool) -> Verdict:
     how = (
         f"exited with status {status}"
