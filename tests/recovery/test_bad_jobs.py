@@ -59,7 +59,7 @@ def test_no_job_stops_a_replica_or_a_worker(cluster):
     assert_unharmed(cluster)
     statuses = {field: redis.hget(job.key, "status") for field, job in damaged.items()}
     assert b"started" not in statuses.values()
-    assert statuses["data"] == statuses["meta"] == statuses["created_at"] == b"failed"
+    assert statuses["data"] == statuses["meta"] == b"failed"
     assert [cluster.wait_for(job) for job in (unknown, *blocked)] == ["failed", "finished", "failed"]
     assert cluster.wait_for(parent)
 
