@@ -10,7 +10,7 @@ POLICIES = ("no batching", "rising only", "relaxing")
 
 
 def _steady(bench):
-    return bench.rate(lambda: bench.clone_many(10_000), 10_000).jobs_a_second
+    return bench.rate(lambda: bench.clone_many(8000), 8000).jobs_a_second
 
 
 def _declining(bench):
@@ -18,15 +18,15 @@ def _declining(bench):
 
     def prepare():
         for cpus in (1, 2, 4, 8, 16, 32):
-            bench.clone_many(4800 // cpus, {"makeroom": {"memory": "64m", "cpus": cpus, "priority": -cpus}})
+            bench.clone_many(3200 // cpus, {"makeroom": {"memory": "64m", "cpus": cpus, "priority": -cpus}})
 
-    return bench.rate(prepare, 9450).jobs_a_second
+    return bench.rate(prepare, 6300).jobs_a_second
 
 
 def _bursty(bench):
     """A burst of 300, then thirty jobs one after another."""
     began, jobs = time.perf_counter(), 0
-    for count in [300, *[1] * 30] * 15:
+    for count in [300, *[1] * 30] * 10:
         done = bench.outcomes() + count
         if count == 1:
             bench.enqueue_many(1)[0].latest_result(timeout=30)

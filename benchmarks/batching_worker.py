@@ -4,13 +4,14 @@ import atexit
 import json
 import sys
 import time
+from collections import deque
 from pathlib import Path
 
 from makeroom.cli import main
 from makeroom.worker import batching, reporter
 
 policy, log = sys.argv.pop(1), Path(sys.argv.pop(1))
-batches = []
+batches, ended = [], deque()
 
 
 class Recorded(batching.Batcher):
@@ -18,11 +19,12 @@ class Recorded(batching.Batcher):
 
     def patience(self, size, in_flight, waited):
         patience = super().patience(size, in_flight, waited)
-        self.timed_out, self.waited = not patience and not self.is_ready(size, in_flight), waited
+        self.timed_out = not patience and not self.is_ready(size, in_flight)
         return patience
 
     def fired(self, size, duration):
-        batches.append((time.time(), self.timed_out, self.waited))
+        first_ended, *_ = [ended.popleft() for _ in range(size)]
+        batches.append((time.time(), self.timed_out, time.monotonic() - duration - first_ended))
         super().fired(size, duration)
 
 
@@ -41,6 +43,12 @@ class Unbatched(Recorded):
         super().__init__(1)
 
 
+def add_and_note(self, attempt, add=reporter.Reporter._add):
+    ended.append(time.monotonic())
+    add(self, attempt)
+
+
+reporter.Reporter._add = add_and_note
 reporter.Batcher = {"relaxing": Recorded, "rising only": RisingOnly, "no batching": Unbatched}[policy]
 if policy == "no batching":
     reporter.MAX_BATCH = 1

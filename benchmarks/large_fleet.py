@@ -4,6 +4,8 @@ import random
 import time
 from statistics import median
 
+from msgspec.structs import replace
+
 from benchmarks.measuring import heading, percentile, row, seconds_until
 from benchmarks.ours import Bench
 from replica.planner import plan
@@ -37,7 +39,9 @@ def _passes(bench, workers, rng):
     def full_pass():
         mirror.refresh(bench.redis)
         # A new configuration makes the planner resolve every class and look at every worker again.
-        return _milliseconds(lambda: (mirror.snapshot.set_config(mirror.snapshot.config), one_pass()))
+        config = mirror.snapshot.config
+        config = replace(config, hold=replace(config.hold, max=config.hold.max + 1))
+        return _milliseconds(lambda: (mirror.snapshot.set_config(config), one_pass()))
 
     row(
         "a full pass that fills an empty fleet",
@@ -66,7 +70,7 @@ def _passes(bench, workers, rng):
         worker.exchange()
         mirror.refresh(bench.redis)
     row("a pass after one completion, p50", f"{median(times):.2f} ms", "under 1 ms")
-    row("    p95", f"{percentile(times, 0.95):.2f} ms")
+    row("    p95, and the longest of 200", f"{percentile(times, 0.95):.2f} ms, {max(times):.1f} ms")
     for each in replicas:
         each.beat(leaving=True)
 

@@ -5,9 +5,11 @@
 --@include index
 --@include list
 --@include facts
+-- Workers wait while this runs, and a million entries make every write slower.
+local STEP = 250
 local queue = input.queue
 local list, order, entries = $RQ_QUEUE .. queue, $ORDER .. queue, $ENTRIES .. queue
-local effort, bytes, rows = $MAX_BATCH, 8 * 1024 * 1024, {}
+local effort, bytes, rows = STEP, 8 * 1024 * 1024, {}
 local length = redis.pcall('LLEN', list)
 if type(length) ~= 'number' then return { 0, 0, {} } end
 
@@ -104,12 +106,12 @@ end
 local function index_new(offset, size)
   local front, dead = {}, {}
   if offset > 0 then
-    local ids = call('LRANGE', list, math.max(0, offset - $MAX_BATCH), offset - 1)
+    local ids = call('LRANGE', list, math.max(0, offset - STEP), offset - 1)
     for i = #ids, 1, -1 do front[#front + 1] = ids[i] end
     extend(front, offset - 1, -1, dead)
   end
   local after = offset + size
-  if after < length then extend(call('LRANGE', list, after, after + $MAX_BATCH - 1), after, 1, dead) end
+  if after < length then extend(call('LRANGE', list, after, after + STEP - 1), after, 1, dead) end
   remove_at(list, dead)
   local indexed = call('ZCARD', order)
   if indexed == 0 then
@@ -121,7 +123,7 @@ local function index_new(offset, size)
 end
 
 local function reread_unsorted()
-  for _, id in ipairs(call('SRANDMEMBER', $UNSORTED .. queue, $MAX_BATCH)) do
+  for _, id in ipairs(call('SRANDMEMBER', $UNSORTED .. queue, STEP)) do
     if bytes <= 0 then break end
     local job = read_job(id)
     call('HSET', entries, id, pack('', job[2] or ''))

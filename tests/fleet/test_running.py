@@ -225,3 +225,16 @@ def test_brief_jobs_neither_wait_behind_a_slow_one_nor_share_its_fate(cluster, t
     assert sorted(map(int, jobs.lines(log))) == [number for number in range(700) if number not in odd_ones]
     assert set(queue.failed_job_registry.get_job_ids()) == {sent[470].id, sent[540].id}
     assert set(queue.started_job_registry.get_job_ids()) == {sent[400].id, sent[541].id}
+
+
+def test_a_job_that_is_built_on_demand_acts_as_any_other(cluster):
+    cluster.replica(wait=False)
+    cluster.worker("--reuse-processes")
+    fetching, changing, ignoring = (
+        cluster.enqueue(jobs.use_own_job, how) for how in ("fetch", "change", "no")
+    )
+    for job in (fetching, changing, ignoring):
+        cluster.wait_for(job, "finished")
+
+    assert fetching.return_value() == ("fetch",)
+    assert cluster.redis.ttl(changing.key) <= 77 < cluster.redis.ttl(ignoring.key)

@@ -69,5 +69,14 @@ def leave_a_daemon(log, gate=None):
         gated(gate)
 
 
+def use_own_job(how):
+    job = get_current_job()
+    if how == "fetch":
+        return type(job).fetch(job.id, connection=job.connection).args
+    if how == "change":
+        job.result_ttl = 77
+    return None
+
+
 def record_failure(job, connection, kind, error, traceback):
     record(job.meta["failure_log"], f"{kind.__name__}: {error}")
