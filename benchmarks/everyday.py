@@ -8,9 +8,10 @@ import time
 
 from rq import Retry
 
-from benchmarks.measuring import heading, row
+from benchmarks.measuring import heading, row, steady_rate
 from benchmarks.ours import SMALL, Bench, fleet, work
 from makeroom import Fleet
+from shared_state import keys
 from tests.harness.server import free_port
 
 
@@ -38,16 +39,25 @@ def _stock_rate(bench, prepare, attempts):
     """Two `SimpleWorker`s, which isolate nothing and are RQ's fastest."""
     bench.redis.flushall()
     prepare(bench, attempts)
-    command = [sys.executable, "-m", "rq.cli", "worker", "-q", "-b", "-w", "rq.SimpleWorker"]
+    command = [sys.executable, "-m", "rq.cli", "worker", "-q", "-w", "rq.SimpleWorker", "-n"]
     options = {"env": bench.env | {"RQ_REDIS_URL": bench.url}, "stderr": subprocess.DEVNULL}
-    times = []
-    # The second time the queue is empty, which leaves the time that they take to start and stop.
-    for _ in range(2):
-        began = time.perf_counter()
-        for worker in [subprocess.Popen(command, stdout=subprocess.DEVNULL, **options) for _ in range(2)]:
+    workers = {
+        name: subprocess.Popen([*command, name], stdout=subprocess.DEVNULL, **options) for name in "ab"
+    }
+
+    def done():
+        counts = (
+            bench.redis.hmget(keys.RQ_WORKER + name, "successful_job_count", "failed_job_count")
+            for name in workers
+        )
+        return sum(int(count or 0) for pair in counts for count in pair)
+
+    try:
+        return steady_rate(done, attempts)
+    finally:
+        for worker in workers.values():
+            worker.kill()
             worker.wait()
-        times.append(time.perf_counter() - began)
-    return attempts / (times[0] - times[1])
 
 
 LOADS = {
@@ -90,7 +100,7 @@ def everyday(server, rounds):
     for title, (prepare, attempts) in LOADS.items():
         with fleet(server) as bench:
             rate = bench.rate(lambda: prepare(bench, attempts), attempts).jobs_a_second  # noqa: B023
-        row(title, f"{rate:,.0f} = {rate / _stock_rate(bench, prepare, min(attempts, 2000)):.1f}x")
+        row(title, f"{rate:,.0f} = {rate / _stock_rate(bench, prepare, min(attempts, 800)):.1f}x")
     row("no-op jobs with 1 ms of network delay", f"{_delayed(server):,.0f}")
 
     server.redis.flushall()

@@ -15,6 +15,14 @@ def seconds_until(condition, timeout=600, pause=0.02):
     return time.perf_counter() - began
 
 
+def steady_rate(done, total):
+    """A second, from the first tenth to the last twentieth, which leaves out the start and the stragglers."""
+    seconds_until(lambda: done() >= total * 0.1)
+    began, first = time.perf_counter(), done()
+    seconds_until(lambda: done() >= total * 0.95)
+    return (done() - first) / (time.perf_counter() - began)
+
+
 def percentile(values, share):
     return sorted(values)[min(len(values) - 1, int(len(values) * share))]
 

@@ -6,14 +6,13 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
-from benchmarks.measuring import seconds_until
+from benchmarks.measuring import steady_rate
 
 APPS = Path(__file__).with_name("apps")
 ENVIRONMENTS = Path(__file__).parents[1] / ".tools" / "peers"
@@ -107,7 +106,6 @@ def _workers(peer, server, at_once):
 
 
 def throughput(peer, server, at_once):
-    """Jobs a second from the first tenth to the last twentieth, which leaves out its start and its stragglers."""
     redis = server.redis
     redis.flushall()
     _produce(peer, server, "enqueue", peer.jobs)
@@ -117,10 +115,7 @@ def throughput(peer, server, at_once):
         return redis.zcard("rq:finished:default") if peer.app == "rq" else redis.dbsize() - keys_before
 
     with _workers(peer, server, at_once):
-        seconds_until(lambda: results() >= peer.jobs * 0.1)
-        began, first = time.perf_counter(), results()
-        seconds_until(lambda: results() >= peer.jobs * 0.95)
-        return (results() - first) / (time.perf_counter() - began)
+        return steady_rate(results, peer.jobs)
 
 
 def latencies(peer, server, count):
