@@ -9,13 +9,14 @@ from benchmarks.backlog import blocked, idle, million
 from benchmarks.batching import batching
 from benchmarks.everyday import everyday
 from benchmarks.large_fleet import large_fleet
-from benchmarks.versus import latency, metrics, throughput
+from benchmarks.versus import latency, metrics, one_at_a_time, throughput
 from tests.harness.server import Server
 
 PARTS = {
     part.__name__: part
     for part in (
         throughput,
+        one_at_a_time,
         latency,
         metrics,
         million,

@@ -31,7 +31,7 @@ def _bursty(bench):
         if count == 1:
             bench.enqueue_many(1)[0].latest_result(timeout=30)
         else:
-            bench.clone_many(count)
+            bench.enqueue_many(count)
             seconds_until(lambda done=done: bench.outcomes() >= done, pause=0.002)
         jobs += count
     return jobs / (time.perf_counter() - began)

@@ -52,7 +52,10 @@ class Bench(Cluster):
         return queue.enqueue_many([queue.prepare_data(function, meta=meta, **options) for _ in range(count)])
 
     def clone_many(self, count, meta=SMALL):
-        """Copies of a job that stock RQ has enqueued: RQ itself would take minutes over a million."""
+        """Copies of a job that stock RQ has enqueued: RQ itself would take minutes over a million.
+
+        Nothing may take that job meanwhile, so pause the replicas or drain the workers.
+        """
         (template,) = self.enqueue_many(1, meta=meta)
         first = self.redis.incrby("bench:cloned", count) - count
         for start in range(1, count, 1000):
