@@ -53,7 +53,8 @@ def _stock_rate(bench, prepare, attempts):
         return sum(int(count or 0) for pair in counts for count in pair)
 
     try:
-        return steady_rate(done, attempts)
+        # Stock workers that race leave some dependents to their maintenance, ten minutes later.
+        return steady_rate(done, attempts * 0.7)
     finally:
         for worker in workers.values():
             worker.kill()
