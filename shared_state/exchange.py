@@ -54,7 +54,7 @@ class Report(Struct, omit_defaults=True):
 
 
 class Answer(Struct):
-    standing: Literal["good", "lost", "unknown", "replaced"]
+    standing: Literal["good", "lost", "unknown"]
     taken: list[StoredReservation] = []
     unsettled: list[tuple[str, str]] = []  # ended attempts that RQ's own code must settle
     attempts: list[tuple[str, str, bool]] = []  # if lost: job, token, and whether it may still be settled

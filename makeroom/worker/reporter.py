@@ -274,8 +274,6 @@ class Reporter:
             if attempt.stage in (Stage.WAITING, Stage.RUNNING):
                 log.warning("stopping job %s: it was given up while this worker was cut off", attempt.run.job)
                 attempt.stop(None)
-        if answer.standing == "replaced":
-            raise MakeroomError(f"another worker has taken the name {self._session.name!r}")
         if all(attempt.stage == Stage.ENDED for attempt in self._disowned):
             self._is_rung = True
             if answer.standing == "unknown" and not self.is_stopping:

@@ -5,8 +5,8 @@
 --@include take
 --@include heartbeat
 local worker = load_worker(input.name)
-if not worker then return { pack({ standing = 'unknown' }) } end
-if worker.session ~= input.session then return { pack({ standing = 'replaced' }) } end
+-- Another session may be a successor, or a predecessor that lost writes have brought back. Joining tells which.
+if not worker or worker.session ~= input.session then return { pack({ standing = 'unknown' }) } end
 if input.sequence < worker.sequence then return redis.error_reply('ERR a later call has overtaken this one') end
 
 local function report_memory()

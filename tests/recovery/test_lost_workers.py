@@ -140,6 +140,24 @@ def test_a_worker_starts_nothing_that_was_given_up_while_the_answer_waited(clust
     assert "belated" not in worker.log
 
 
+def test_a_returning_worker_yields_to_the_one_that_has_taken_its_name(cluster, proxy):
+    shorten_leases(cluster)
+    cluster.replica()
+    first = cluster.worker(name="w", env=through(proxy))
+    orphan = Gated(cluster, "orphan").started()
+    proxy.cut()
+    wait_until(lambda: cluster.snapshot().workers["w"].lost)
+    cluster.worker(name="w")
+    running = Gated(cluster, "running").started()
+
+    proxy.heal()
+
+    assert first.wait(30) == 2
+    assert "a worker named 'w' is running already" in first.log
+    assert is_gone(orphan.starts[0])
+    assert (running.finish(), len(running.starts)) == ("w", 1)
+
+
 def test_an_attempt_that_was_given_up_is_told_so_when_it_settles(redis):
     replica, worker = StandInReplica(redis), StandInWorker(redis, "worker")
     job = Queue(connection=redis).enqueue(jobs.nothing)

@@ -138,6 +138,21 @@ def test_the_fleet_mends_itself_after_redis_has_lost_writes(cluster, server):
     assert not cluster.redis.exists(erased.key)
 
 
+def test_a_worker_joins_again_when_lost_writes_bring_back_its_predecessor(cluster, server):
+    cluster.replica()
+    predecessor = cluster.worker(name="w")
+    cluster.redis.save()
+    predecessor.kill()
+    predecessor.wait()
+    cluster.worker(name="w")
+    Gated(cluster, "before").finish()
+
+    server.kill()
+    server.start()
+
+    assert Gated(cluster, "after").finish() == "w"
+
+
 def test_an_idle_worker_can_be_stopped_while_redis_does_not_answer(cluster, proxy):
     shorten_leases(cluster)
     worker = cluster.worker(env=through(proxy))
