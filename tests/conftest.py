@@ -2,6 +2,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.harness")
 
+from tests.harness import waiting  # noqa: E402
 from tests.harness.cluster import Cluster  # noqa: E402
 from tests.harness.invariants import check_invariants  # noqa: E402
 from tests.harness.server import Server  # noqa: E402
@@ -12,10 +13,20 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--slow"):
-        for item in items:
-            if item.get_closest_marker("slow"):
+    for item in items:
+        if item.get_closest_marker("slow"):
+            if not item.get_closest_marker("timeout"):
+                item.add_marker(pytest.mark.timeout(600))
+            if not config.getoption("--slow"):
                 item.add_marker(pytest.mark.skip(reason="needs --slow"))
+
+
+@pytest.fixture(autouse=True)
+def patience(request, monkeypatch):
+    """A slow test may share its cores with an emulated machine or a chaos run."""
+    if request.node.get_closest_marker("slow"):
+        monkeypatch.setattr(waiting, "PATIENCE", 4 * waiting.PATIENCE)
+        monkeypatch.setenv("MAKEROOM_TEST_PATIENCE", str(waiting.PATIENCE))
 
 
 @pytest.fixture

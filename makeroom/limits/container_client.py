@@ -1,6 +1,7 @@
 """Runs one container for a job, measures it, and removes it. Its output and status are the container's."""
 
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -12,12 +13,11 @@ from makeroom.limits import cgroupfs
 from makeroom.limits.cgroup_v1 import GroupV1
 from makeroom.limits.cgroup_v2 import GroupV2
 from makeroom.limits.cgroups import Group
-from makeroom.limits.container_folder import REMOVAL_SECONDS, ContainerFolder, Order, Report
+from makeroom.limits.container_folder import ANSWER_SECONDS, REMOVAL_SECONDS, ContainerFolder, Order, Report
 from shared_state.units import parse_memory
 
 _SAMPLE_SECONDS = 0.05
 _ASK_SECONDS = 1.0
-_ANSWER_SECONDS = 30
 _MAX_ENV_FILE_VALUE = 8192
 
 
@@ -30,17 +30,14 @@ class Client:
         self._ended = threading.Event()
 
     def run(self, order: Order) -> int:
-        process = self._start(order)
-        threading.Thread(target=self._watch, daemon=True).start()
-        status = process.wait()
-        self._ended.set()
+        status = self._create(order) or self._start()
         if self._folder.is_client_held():
             time.sleep(2 * REMOVAL_SECONDS)  # the worker is about to kill this process
         self._publish(oom_killed=self._ask("inspect", "{{.State.OOMKilled}}") == "true")
         self._publish(removed=self._folder.remove_container())
         return status if status >= 0 else 128 - status
 
-    def _start(self, order: Order) -> subprocess.Popen[bytes]:
+    def _create(self, order: Order) -> int:
         # The job's PATH or HOME would mislead the runtime, so its environment carries only
         # the values that a file of lines cannot.
         awkward = {
@@ -52,22 +49,34 @@ class Client:
         (self._folder.path / "env").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
         options = [
             f"--name={self._folder.container}",
-            "--cidfile=id",
             "--env-file=env",
             "--log-driver=none",
             "--stop-timeout=0",
             *([f"--workdir={order.cwd}"] if order.cwd else []),
             *self._setup.options,
         ]
-        command = [*self._setup.runtime, "run", *options, "--", order.image, *order.argv]
-        return subprocess.Popen(command, cwd=self._folder.path, env=os.environ | awkward)
+        command = [*self._setup.runtime, "create", *options, "--", order.image, *order.argv]
+        return subprocess.call(
+            command, cwd=self._folder.path, env=os.environ | awkward, stdout=subprocess.DEVNULL
+        )
+
+    def _start(self) -> int:
+        # A removal may have come too early to find the container. Our tree is killed next, and Podman
+        # would leak the cgroups of a container that had started. Any later removal finds it.
+        if self._folder.is_client_held():
+            return -signal.SIGKILL
+        threading.Thread(target=self._watch, daemon=True).start()
+        command = [*self._setup.runtime, "start", "--attach", self._folder.container]
+        status = subprocess.call(command, cwd=self._folder.path)
+        self._ended.set()
+        return status
 
     def _ask(self, verb: str, template: str, *options: str) -> str:
         """Empty if the runtime cannot say."""
         command = [*self._setup.runtime, "container", verb, *options, "--format", template]
         with suppress(subprocess.TimeoutExpired):
             answer = subprocess.run(
-                [*command, self._folder.container], capture_output=True, text=True, timeout=_ANSWER_SECONDS
+                [*command, self._folder.container], capture_output=True, text=True, timeout=ANSWER_SECONDS
             )
             return answer.stdout.strip()
         return ""
@@ -81,8 +90,6 @@ class Client:
 
     def _watch(self) -> None:
         while not self._ended.wait(_SAMPLE_SECONDS):
-            if not (self._folder.path / "id").exists():
-                continue  # the image is being pulled
             container, _, pid = self._ask("inspect", "{{.Id}} {{.State.Pid}}").partition(" ")
             if pid not in ("", "0"):
                 group = _group_of(container, pid)

@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from makeroom.limits import owner
 
+ANSWER_SECONDS = 30
 REMOVAL_SECONDS = 30
 REMOVAL_TRIES = 3  # Podman fails once for a container whose monitor was killed
 
@@ -106,7 +107,7 @@ class ContainerFolder:
         shutil.rmtree(self.path, ignore_errors=True)
 
     def hold_client(self) -> None:
-        """Keep the job from taking its container's removal for a failure of its command."""
+        """Keep the job from starting its container, or taking the removal for a failure of its command."""
         with suppress(OSError):
             (self.path / "held").touch()
 

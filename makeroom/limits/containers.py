@@ -20,7 +20,14 @@ import msgspec
 from msgspec import Struct
 
 from makeroom.limits import cgroups, owner
-from makeroom.limits.container_folder import REMOVAL_SECONDS, REMOVAL_TRIES, ContainerFolder, Order, Setup
+from makeroom.limits.container_folder import (
+    ANSWER_SECONDS,
+    REMOVAL_SECONDS,
+    REMOVAL_TRIES,
+    ContainerFolder,
+    Order,
+    Setup,
+)
 from makeroom.limits.interface import Cell, Limits, Usage
 from shared_state.errors import BadInput, MakeroomError
 from shared_state.records import Size
@@ -28,7 +35,6 @@ from shared_state.units import MIB, quoted
 
 RUNTIME_VARIABLE = "MAKEROOM_CONTAINER_RUNTIME"
 _FOLDER_VARIABLE = "MAKEROOM_CONTAINER"
-_ANSWER_SECONDS = 10
 _MIN_MEMORY = 6  # the runtimes refuse less
 
 
@@ -159,7 +165,7 @@ def _ask(candidate: list[str]) -> Runtime | None:
             [*command, "info", "--format", "{{json .}}"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_ANSWER_SECONDS,
+            timeout=ANSWER_SECONDS,
             check=True,
         )
         info = msgspec.json.decode(answer.stdout, type=dict[str, Any])

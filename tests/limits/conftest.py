@@ -1,3 +1,4 @@
+import glob
 import os
 import shlex
 import shutil
@@ -11,6 +12,7 @@ import pytest
 
 from makeroom.limits import choose_enforcer, marked_tree
 from shared_state.errors import MakeroomError
+from tests.harness.waiting import wait_until
 from tests.limits.support import IMAGE, ROOMY, JobProcess, Lifeline, groups_of
 
 
@@ -102,10 +104,23 @@ def podman_command():
 def podman(podman_command, monkeypatch):
     """Makes that Podman the runtime. Gives a function that lists its containers; none may be left."""
 
+    def ask(*arguments):
+        def answer():
+            # A listing fails if a container is removed meanwhile.
+            done = subprocess.run([*podman_command, *arguments], stdout=subprocess.PIPE, text=True)
+            return done.returncode == 0 and done
+
+        return wait_until(answer, what=f"podman answers {arguments}").stdout.split()
+
     def containers(*filters):
-        command = [*podman_command, "ps", "--all", "--quiet", *filters]
-        return subprocess.check_output(command, text=True).split()
+        return ask("ps", "--all", "--quiet", *filters)
+
+    def created():
+        return set(ask("events", "--stream=false", "--filter=event=create", "--format={{.ID}}"))
 
     monkeypatch.setenv("MAKEROOM_CONTAINER_RUNTIME", shlex.join(podman_command))
+    earlier = created()
     yield containers
     assert containers() == []
+    # By id, since other tests run their own Podman alongside.
+    assert not [path for id in created() - earlier for path in glob.glob(f"/sys/fs/cgroup/*/libpod-{id}")]

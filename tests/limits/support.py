@@ -1,4 +1,3 @@
-import glob
 import json
 import os
 import subprocess
@@ -66,10 +65,6 @@ class Lifeline:
             return os.read(self.descriptor, 1) != b""
         except BlockingIOError:
             return True
-
-
-def container_groups():
-    return set(glob.glob("/sys/fs/cgroup/*/libpod-*"))
 
 
 def groups_of(enforcer):

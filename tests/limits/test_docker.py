@@ -22,7 +22,8 @@ PATH={path}
 echo "$*" >> {folder}/calls
 case "$*" in
 info*) cat {folder}/info ;;
-run*) touch id; cat env {folder}/gate ;;
+create*) echo 0123456789abcdef ;;
+start*) cat env {folder}/gate ;;
 *OOMKilled*) echo true ;;
 *Pid*) echo 0123456789abcdef 1 ;;
 *stats*) echo '50.00%/12.5MiB / 64MiB' ;;
@@ -89,11 +90,11 @@ def test_container_is_limited_measured_and_removed(docker, start):
     assert job.answer() == [0, "TOKEN=hunter2\n"]
     assert job.cell.oom_killed()
     job.end()
-    [run] = calls(docker, "run")
-    assert run.endswith(
+    [create] = calls(docker, "create")
+    assert create.endswith(
         "--memory=64m --memory-swap=64m --cpu-shares=512 --cpus=0.50 --pids-limit=16 -- alpine make -j"
     )
-    assert "hunter2" not in run
+    assert "hunter2" not in create
     assert len(calls(docker, "rm")) == 1
     assert not list(docker.glob("makeroom-*"))
 

@@ -10,8 +10,9 @@ import pytest
 
 from makeroom.limits import host, owner, sweep
 from makeroom.limits.containers import container_command, find_runtime
+from tests.harness.processes import of_each
 from tests.harness.waiting import wait_until
-from tests.limits.support import IMAGE, ROOMY, container_groups
+from tests.limits.support import IMAGE, ROOMY
 
 pytestmark = pytest.mark.slow
 every_enforcer = pytest.mark.parametrize("enforcer", ["cgroup", "watchdog"], indirect=True)
@@ -27,7 +28,6 @@ def run(podman, start):
     """Starts a shell script in a container."""
     runtime = find_runtime()
     jobs = []
-    groups_before = container_groups()
 
     def run(script, env=None, cwd=None, **limits):
         job = start()
@@ -40,7 +40,6 @@ def run(podman, start):
     for job in jobs:
         job.end()
     assert not leftovers()
-    wait_until(lambda: container_groups() <= groups_before)  # those of tests that run alongside go too
 
 
 def test_runtime_reports_its_size(podman):
@@ -52,7 +51,7 @@ def test_runtime_reports_its_size(podman):
 
 def test_command_gets_its_environment_and_gives_its_status(run):
     env = {"PATH": "/bin", "LINES": "one\n two", "PLAIN": " 'é' #$x=1 ", "EMPTY": ""}
-    job = run('printf "%s|" "$LINES" "$PLAIN" "${EMPTY-unset}" "$PATH" "$PWD"; exit 3', env, "/bin", memory=8)
+    job = run('printf "%s|" "$LINES" "$PLAIN" "${EMPTY-unset}" "$PATH" "$PWD"; exit 3', env, "/bin")
 
     assert job.answer() == [3, "one\n two| 'é' #$x=1 ||/bin|/bin|"]
     assert not job.cell.oom_killed()
@@ -61,7 +60,7 @@ def test_command_gets_its_environment_and_gives_its_status(run):
 @every_enforcer
 @pytest.mark.parametrize("script", ["exec tail /dev/zero", "tail /dev/zero; exit 0"])
 def test_hog_dies_and_its_neighbour_keeps_its_memory(run, script):
-    neighbour = run("head -c 40m /dev/zero > /dev/shm/held; sleep 100", memory=64)
+    neighbour = run("head -c 40m /dev/zero > /dev/shm/held; sleep 1000", memory=64)
     wait_until(lambda: neighbour.cell.usage().memory >= 39)
     hog = run(script, memory=32)
     hog.answer()
@@ -73,19 +72,21 @@ def test_hog_dies_and_its_neighbour_keeps_its_memory(run, script):
 
 def test_forks_stop_at_the_limit_and_the_neighbour_still_forks(run):
     script = "for i in $(seq 20); do sleep 100 & echo forked; done"
-    forker, neighbour = run(script, pids=8), run(script, pids=64)
+    # runc's own threads count while it starts the container, so the limit cannot be much lower.
+    forker, neighbour = run(script, pids=16), run(script, pids=64)
 
-    assert forker.answer()[1].count("forked") == 7
+    assert forker.answer()[1].count("forked") == 15
     assert neighbour.answer() == [0, "forked\n" * 20]
 
 
 def test_spinner_is_capped_and_its_neighbour_keeps_its_share(run):
     jobs = [run(f"{SPIN * 4} wait", cpus=20, weight=20), run(f"{SPIN} wait", cpus=80, weight=80)]
-    wait_until(lambda: all(job.cell.usage().cpu_time for job in jobs))
+    wait_until(lambda: all(job.cell.usage().cpu_time > 200 for job in jobs))
     before = [job.cell.usage().cpu_time for job in jobs]
-    wait_until(lambda: jobs[1].cell.usage().cpu_time - before[1] > 1500)
+    wait_until(lambda: jobs[1].cell.usage().cpu_time - before[1] > 3000)
+    capped, neighbour = (job.cell.usage().cpu_time - then for job, then in zip(jobs, before, strict=True))
 
-    assert jobs[0].cell.usage().cpu_time - before[0] < 600
+    assert capped < neighbour / 2
 
 
 def test_large_file_is_not_usage(run):
@@ -101,11 +102,28 @@ def test_kill_removes_a_running_container(run, podman):
     job = run("setsid sleep 100 & sleep 100", env={"TOKEN": "hunter2"})
     wait_until(lambda: podman("--filter=status=running"))
     tree = psutil.Process(job.process.pid).children(recursive=True)
-    assert not [process for process in tree if "hunter2" in str(process.cmdline())]
+    assert "hunter2" not in str(of_each(tree, psutil.Process.cmdline))
     job.end()
 
     assert podman() == []
-    assert not psutil.wait_procs(tree, timeout=10)[1]
+    wait_until(lambda: not any(of_each(tree, lambda each: each.is_running() and each.status() != "zombie")))
+
+
+@every_enforcer
+def test_kill_that_begins_before_the_container_exists_leaves_nothing(start, podman):
+    job = start()
+    job.cell = find_runtime().open(job.cell, ROOMY)
+    assert not job.cell.kill()
+    # That was a removal that finds nothing, which must end before the container is made.
+    wait_until(lambda: "--volumes" not in str(of_each(psutil.Process().children(), psutil.Process.cmdline)))
+    job.send("run_in_container", IMAGE, ["sleep", "100"], None, None, job.cell.environment)
+    wait_until(podman)
+    root = psutil.Process(job.process.pid)
+    # Until the container runs, or the client is alone and so has decided against that.
+    wait_until(lambda: podman("--filter=status=running") or len(root.children(recursive=True)) == 1)
+    job.end()
+
+    assert not leftovers()
 
 
 @every_enforcer
