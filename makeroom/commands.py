@@ -23,6 +23,9 @@ from shared_state.errors import MakeroomError
 _POLL_SECONDS = 0.1
 _READ_BYTES = 1 << 20
 
+# How a job process tells its worker, which keeps the job's timeout too, that only waits for Redis remain.
+will_settle: Callable[[], None] = lambda: None  # noqa: E731
+
 
 class CommandFailed(MakeroomError):
     """A command could not start, or did not exit with status 0."""
@@ -33,26 +36,35 @@ class CommandFailed(MakeroomError):
         self.status = status
 
 
-def _relay(pipe: int, ended: Callable[[], bool]) -> None:
+def _open_output() -> OutputWriter:
+    job = get_current_job()
+    assert job is not None, "only an RQ worker calls these functions"
+    return OutputWriter(job.connection, job.id)
+
+
+def _lift_timeout() -> None:
+    """The work has ended, and the wait for Redis to take its output is not the job's time."""
+    signal.alarm(0)
+    will_settle()
+
+
+def _relay(pipe: int, output: OutputWriter, ended: Callable[[], bool]) -> None:
     """Copy a pipe to the job's output until it closes, or just past the job's end.
 
     A background process may keep the pipe open for ever, so its closing alone is not enough.
     """
-    job = get_current_job()
-    assert job is not None, "only an RQ worker calls these functions"
     stop_at = None
-    with closing(OutputWriter(job.connection, job.id)) as output:
-        while True:
-            if stop_at is None and ended():
-                stop_at = time.monotonic() + _POLL_SECONDS
-            last_read = stop_at is not None and time.monotonic() > stop_at
-            if select.select([pipe], [], [], 0 if last_read else _POLL_SECONDS)[0]:
-                data = os.read(pipe, _READ_BYTES)
-                if not data:
-                    return
-                output.write(data)
-            if last_read:
+    while True:
+        if stop_at is None and ended():
+            stop_at = time.monotonic() + _POLL_SECONDS
+        last_read = stop_at is not None and time.monotonic() > stop_at
+        if select.select([pipe], [], [], 0 if last_read else _POLL_SECONDS)[0]:
+            data = os.read(pipe, _READ_BYTES)
+            if not data:
                 return
+            output.write(data)
+        if last_read:
+            return
 
 
 def _kill_tree(pid: int) -> None:
@@ -91,15 +103,17 @@ def run_command(
         is_line = len(argv) == 1 and error.filename == argv[0] and " " in argv[0]
         hint = "; a line for the shell needs --shell, or a string in place of a list" if is_line else ""
         raise CommandFailed(f"the command cannot start: {error.filename}: {error.strerror}{hint}") from None
-    with process:
+    with closing(_open_output()) as output, process:
         assert process.stdout is not None
         try:
-            _relay(process.stdout.fileno(), lambda: process.poll() is not None)
+            _relay(process.stdout.fileno(), output, lambda: process.poll() is not None)
             status = process.wait()
         except BaseException:
             # RQ's timeout arrives as an exception, and a stock worker would leave the command running.
             _kill_tree(process.pid)
             raise
+        finally:
+            _lift_timeout()
     if status:
         raise CommandFailed(f"the command {_ending(status)}", status)
     return 0
@@ -112,19 +126,23 @@ def _relayed() -> Iterator[int]:
     A process reads it: a thread would deadlock with native code that writes while it holds the GIL.
     """
     (pipe, sink), (end_seen, end_told) = os.pipe(), os.pipe()
-    reader = os.fork()
+    owner, reader = os.getpid(), os.fork()
     if not reader:
         try:
             os.close(sink)
             os.close(end_told)
-            _relay(pipe, lambda: bool(select.select([end_seen], [], [], 0)[0]))
+            with closing(_open_output()) as output:
+                _relay(pipe, output, lambda: bool(select.select([end_seen], [], [], 0)[0]))
         finally:
             os._exit(0)
     os.close(pipe)
     try:
         yield sink
     finally:
-        os.write(end_told, b".")
+        # A fork of the function may come this way too, while the job goes on.
+        if os.getpid() == owner:
+            _lift_timeout()
+            os.write(end_told, b".")
         for descriptor in (sink, end_seen, end_told):
             os.close(descriptor)
         with suppress(ChildProcessError):

@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from redis import Redis, RedisError
+from redis.exceptions import NoPermissionError
 
 from shared_state import keys
+from shared_state.settling import is_outage
 
 HEAD_BYTES = 1 << 20
 TAIL_BYTES = 1 << 20
 KEEP_SECONDS = 86_400
-# How long a job that has ended waits for Redis to take the rest of its output.
-CLOSE_SECONDS = 10.0
 
 _SIZE_DIGITS = 20
 _PAUSE_SECONDS = 0.01
@@ -79,7 +79,7 @@ class OutputWriter:
         self._size = 0
         self._sent = 0
         self._earlier: int | None = None  # the size that earlier attempts left
-        self._give_up_at: float | None = None
+        self._is_closed = False
         self._changed = threading.Condition()
         self._sender = threading.Thread(target=self._keep_sending, daemon=True)
 
@@ -95,22 +95,25 @@ class OutputWriter:
             self._changed.notify()
 
     def close(self) -> None:
+        """Waits until Redis has it all, however long an outage lasts."""
         with self._changed:
-            self._give_up_at = time.monotonic() + CLOSE_SECONDS
+            self._is_closed = True
             self._changed.notify()
         if self._size:
-            self._sender.join(CLOSE_SECONDS)
+            self._sender.join()
 
     def _keep_sending(self) -> None:
-        while self._give_up_at is None or (self._sent < self._size and time.monotonic() < self._give_up_at):
+        while not self._is_closed or self._sent < self._size:
             try:
                 self._send()
-            except RedisError:
+            except RedisError as error:
+                if self._is_closed and (isinstance(error, NoPermissionError) or not is_outage(error)):
+                    return
                 time.sleep(_RETRY_SECONDS)
             with self._changed:
-                self._changed.wait_for(lambda: self._give_up_at, _PAUSE_SECONDS)
+                self._changed.wait_for(lambda: self._is_closed, _PAUSE_SECONDS)
                 # Waking now and then renews the expiry under a job that is silent for days.
-                self._changed.wait_for(lambda: self._give_up_at or self._sent < self._size, _REFRESH_SECONDS)
+                self._changed.wait_for(lambda: self._is_closed or self._sent < self._size, _REFRESH_SECONDS)
 
     def _unsent(self) -> list[Piece]:
         with self._changed:

@@ -4,11 +4,14 @@ from contextlib import closing
 
 import pytest
 
-from makeroom import output
+from makeroom import Fleet, output
+from makeroom.commands import run_function
 from makeroom.output import OutputWriter, output_size, read_output
 from makeroom.views.output import copy_output
 from shared_state import keys
-from tests.harness import wait_until
+from tests.harness import jobs, wait_until
+from tests.harness.faults import DURABLE
+from tests.recovery.support import wait_out
 
 
 def wait_for_size(redis, size):
@@ -55,15 +58,64 @@ def test_output_from_an_outage_arrives_afterwards(server, redis):
     assert read_output(redis, "job") == [(0, b"before during")]
 
 
-def test_a_lasting_outage_does_not_hold_the_job(server, redis, monkeypatch):
-    monkeypatch.setattr(output, "CLOSE_SECONDS", 0.1)
+def test_an_outage_neither_blocks_writing_nor_fills_memory(server, redis):
     server.kill()
 
     with closing(OutputWriter(redis, "job")) as writer:
         for _ in range(20):
             writer.write(bytes(output.TAIL_BYTES))
+        server.start()
 
     assert len(writer._head) + len(writer._tail) == output.HEAD_BYTES + output.TAIL_BYTES
+    assert output_size(redis, "job") == 20 * output.TAIL_BYTES
+
+
+def test_a_refusal_that_will_not_pass_does_not_hold_the_job(redis):
+    redis.rpush(keys.output("not-a-string"), "x")
+    redis.execute_command("ACL", "SETUSER", "default", "-setrange")
+
+    for job in ("not-a-string", "forbidden"):
+        with closing(OutputWriter(redis, job)) as writer:
+            writer.write(b"text")
+
+    assert not redis.exists(keys.output("forbidden"))
+
+
+def print_at(gate, log):
+    jobs.gated(gate, log)
+    print("last words")
+
+
+@pytest.mark.parametrize("server_options", [DURABLE])
+def test_jobs_that_end_in_an_outage_keep_their_output_and_are_not_timed_out(cluster, server, tmp_path):
+    gate, log, fleet = tmp_path / "gate", tmp_path / "log", Fleet(cluster.redis)
+    cluster.replica(wait=False)
+    cluster.worker()
+    script = "echo >> log; until [ -e gate ]; do sleep 0.05; done; echo last words"
+    function = {"function": f"{__name__}.print_at", "args": [str(gate), str(log)]}
+    ids = [
+        fleet.submit_command(script, memory="128m", cpus=1, timeout=8),
+        cluster.enqueue(run_function, kwargs=function, job_timeout=8, needs={"memory": "128m"}).id,
+    ]
+    wait_until(lambda: log.exists() and log.read_text().count("\n") == 2)
+    server.kill()
+    gate.touch()
+    wait_out(9)
+    server.start()
+
+    for job in ids:
+        cluster.wait_for(cluster.queue().fetch_job(job), "finished")
+        assert read_output(cluster.redis, job) == [(0, b"last words\n")]
+
+
+def test_a_command_that_closes_its_output_is_still_timed_out(cluster):
+    cluster.replica(wait=False)
+    cluster.worker()
+    job_id = Fleet(cluster.redis).submit_command("echo a; exec sleep 100 >&- 2>&-", memory="64m", timeout=1)
+    job = cluster.queue().fetch_job(job_id)
+
+    cluster.wait_for(job, "failed")
+    assert "JobTimeoutException" in cluster.failure(job)
 
 
 def test_a_terminal_gets_only_text():
