@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from redis import Redis
 from redis.connection import parse_url
-from redis.exceptions import AuthenticationError, NoPermissionError, RedisError
+from redis.exceptions import AuthenticationError, NoPermissionError, RedisError, ResponseError
 from redis.sentinel import MasterNotFoundError, Sentinel
 
 from shared_state import keys
@@ -92,8 +92,6 @@ def _explained(server: str) -> Iterator[None]:
             "Check the Sentinels' addresses, the service's name and sentinel_password."
         ) from None
     except RedisError as error:
-        if "cluster mode" in str(error):
-            raise UnusableServer(_NO_CLUSTER) from None
         raise UnusableServer(
             f"cannot reach {server}: {str(error).rstrip('.')}\n"
             "Start a local fleet with `makeroom up`, or name a server with --url."
@@ -103,17 +101,28 @@ def _explained(server: str) -> Iterator[None]:
 def connect(url: str) -> Redis:
     redis = client(url)
     with _explained(f"Redis at {redact(url)}"):
-        check_server(redis)
+        try:
+            check_server(redis)
+        except ResponseError:
+            # Cluster refuses any other database than 0, and Valkey's refusal does not say why.
+            with client(url) as other:
+                other.connection_pool.connection_kwargs["db"] = 0
+                _check_mode(other.info("server"))
+            raise
     return redis
 
 
-def check_server(redis: Redis) -> None:
-    info: Any = redis.info("server")
+def _check_mode(info: Any) -> None:
     mode = info.get("redis_mode") or info.get("server_mode")
     if mode == "cluster":
         raise UnusableServer(_NO_CLUSTER)
     if mode == "sentinel":
         raise UnusableServer("this server is a Sentinel; use redis+sentinel://HOST:PORT/SERVICE")
+
+
+def check_server(redis: Redis) -> None:
+    info: Any = redis.info("server")
+    _check_mode(info)
     version = str(info["redis_version"])
     if tuple(int(part) for part in version.split(".")[:2]) < OLDEST_REDIS:
         raise UnusableServer(f"Redis {version} is too old; makeroom needs Redis 7.0 or later, or Valkey")

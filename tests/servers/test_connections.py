@@ -86,11 +86,17 @@ def test_jobs_outlive_a_sentinel_failover(group, tmp_path):
     check_invariants(group.redis)
 
 
-def test_redis_cluster_is_refused_with_the_reason(start_server):
+@pytest.mark.parametrize("database", [0, 3])
+def test_redis_cluster_is_refused_with_the_reason(start_server, database):
     server = start_server("--cluster-enabled", "yes", "--cluster-port", free_port())
 
     with pytest.raises(UnusableServer, match=r"Redis Cluster.*cannot span keys"):
-        connect(server.url)
+        connect(f"redis://127.0.0.1:{server.port}/{database}")
+
+
+def test_a_database_that_a_single_server_lacks_is_not_blamed_on_cluster(server):
+    with pytest.raises(UnusableServer, match="DB index is out of range"):
+        connect(f"redis://127.0.0.1:{server.port}/99")
 
 
 def test_errors_name_the_cause_and_never_the_password(group):
