@@ -43,6 +43,11 @@ class Runtime(Struct, frozen=True):
     budget: Size
     enforced: frozenset[str]  # those of memory, cpu and pids that it can cap
     options: tuple[str, ...] = ()
+    stays_in_cell: bool = False  # it makes no cgroups, and its containers descend from its client
+
+    def escaped(self, names: Sequence[str]) -> list[str]:
+        """Those of the worker's limits that would not hold in a container."""
+        return [] if self.stays_in_cell else [name for name in names if name not in self.enforced]
 
     def open(self, cell: Cell, limits: Limits) -> Cell:
         """A cell for one job, whose container `cell`'s process will start. It takes `cell` over."""
@@ -182,7 +187,8 @@ def _podman(command: tuple[str, ...], host: dict[str, Any]) -> Runtime:
         # runc reads a relative path from the caller's groups. The container then stays beneath the
         # job's cell, where its weight counts against its neighbours', and leaves no parent group behind.
         options = ("--cgroup-parent=.", "--cgroups=no-conmon")
-    return Runtime(command, Size(host["memTotal"] // MIB, host["cpus"] * 100), enforced, options)
+    budget = Size(host["memTotal"] // MIB, host["cpus"] * 100)
+    return Runtime(command, budget, enforced, options, not enforced and not host.get("serviceIsRemote"))
 
 
 def _docker(command: tuple[str, ...], info: dict[str, Any]) -> Runtime:

@@ -16,7 +16,7 @@ from redis import Redis
 from redis.exceptions import RedisError
 
 from makeroom.limits import Enforcer, choose_enforcer, host
-from makeroom.limits.containers import find_runtime
+from makeroom.limits.containers import RUNTIME_VARIABLE, Runtime, find_runtime
 from makeroom.telemetry.address import Address
 from makeroom.telemetry.exporters import exporter_names
 from makeroom.telemetry.instruments import Readings
@@ -58,11 +58,12 @@ def _warn_if_no_replica(redis: Redis) -> None:
 
 
 class Worker:
-    def __init__(self, options: WorkerOptions, redis: Redis, enforcer: Enforcer) -> None:
+    def __init__(
+        self, options: WorkerOptions, redis: Redis, enforcer: Enforcer, runtime: Runtime | None
+    ) -> None:
         self._options, self._redis, self._enforcer = options, redis, enforcer
         self._loop = asyncio.get_running_loop()
         self._host, self._place = host.host_size(), host.place()
-        runtime = find_runtime()
         self._profile = Profile(
             _budget(options),
             options.jobs.queues,
@@ -266,4 +267,10 @@ async def work(options: WorkerOptions, http: Address | None = None) -> None:
                 f"the kernel would not enforce {', '.join(missing)} here ({enforcer.note}); "
                 "give the worker a cgroup that it may write, or leave out --require-limits"
             )
-        await Worker(options, redis, enforcer).run(http)
+        runtime = find_runtime()
+        if runtime and (missing := runtime.escaped(options.required_limits)):
+            raise MakeroomError(
+                f"the container runtime would not enforce {', '.join(missing)} in containers; "
+                f"set {RUNTIME_VARIABLE}=none to take no jobs with an image, or require less"
+            )
+        await Worker(options, redis, enforcer, runtime).run(http)

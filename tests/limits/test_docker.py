@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from makeroom.limits import owner
+from makeroom.limits import LIMIT_NAMES, owner
 from makeroom.limits.container_folder import ContainerFolder, Setup
 from makeroom.limits.containers import container_command, find_runtime
 from shared_state.errors import BadInput, MakeroomError
@@ -63,6 +63,36 @@ def test_client_without_an_engine_is_no_runtime(docker, monkeypatch, info):
     monkeypatch.setenv("MAKEROOM_CONTAINER_RUNTIME", "docker")
     with pytest.raises(BadInput, match="does not answer"):
         find_runtime()
+
+
+def podman_info(*controllers, remote=False):
+    host = {"memTotal": 2 << 30, "cpus": 3, "cgroupVersion": "v2", "cgroupManager": "systemd"}
+    return {"host": host | {"cgroupControllers": controllers, "serviceIsRemote": remote}}
+
+
+@pytest.mark.parametrize(
+    ("info", "escaped"),
+    [
+        (ENGINE, ["io"]),
+        (ENGINE | {"PidsLimit": False}, ["pids", "io"]),
+        (podman_info("memory", "pids"), ["cpu", "io"]),
+        (podman_info(), []),
+        (podman_info(remote=True), ["memory", "cpu", "pids", "io"]),
+    ],
+)
+def test_limits_that_containers_escape_are_known(docker, info, escaped):
+    (docker / "info").write_text(json.dumps(info))
+
+    assert find_runtime().escaped(LIMIT_NAMES) == escaped
+
+
+def test_worker_refuses_a_runtime_that_lacks_a_required_limit(enforcer, cluster, docker):
+    (docker / "info").write_text(json.dumps(ENGINE | {"MemoryLimit": False}))
+    env = cluster.env | {"MAKEROOM_CONTAINER_RUNTIME": str(docker / "docker")}
+    refused = cluster.cli("worker", "--require-limits", "memory", "--burst", env=env)
+
+    assert refused.returncode == 2
+    assert "would not enforce memory in containers" in refused.stderr
 
 
 def test_runtime_can_be_switched_off(docker, monkeypatch):
