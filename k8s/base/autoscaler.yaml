@@ -38,7 +38,7 @@ rules:
     resources: [deployments/scale]
     resourceNames: [makeroom-worker]
     verbs: [get, patch]
-  # For pod-deletion-cost. A role cannot name pods that do not exist yet.
+  # For pod-deletion-cost. autoscaler-policy.yaml keeps it to that.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]

@@ -9,6 +9,7 @@ resources:
   - replicas.yaml
   - workers.yaml
   - autoscaler.yaml
+  - autoscaler-policy.yaml
   - network-policy.yaml
 
 labels:

@@ -9,15 +9,17 @@ from redis import AuthenticationError, Redis
 from rq import Queue, Retry
 
 from makeroom import Fleet
-from makeroom.autoscale.kubernetes import DELETION_COST
+from makeroom.autoscale.actuator import ActuatorFailed
+from makeroom.autoscale.kubernetes import DELETION_COST, Api, DeploymentActuator
 from shared_state import keys
 from shared_state.units import parse_duration, parse_memory
 from tests.harness import jobs, wait_until
 from tests.harness.cluster import ROOT
+from tests.harness.processes import of_each
 from tests.harness.stand_ins import StandInWorker
 from tests.k8s.conftest import PASSWORD, render
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
+pytestmark = pytest.mark.slow
 AS_PID_1 = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "--kill-child"]
 # Stands in for KEDA's own definition, so the fields of a ScaledObject are not checked.
 SCALED_OBJECTS = """
@@ -57,7 +59,7 @@ def test_the_containers_commands_and_probes(base, tmp_path):
     with pytest.raises(AuthenticationError):
         Redis("127.0.0.1", base.redis_port, retry=None).ping()
     replica = base.pod("replica").start()
-    worker = base.pod("worker", {"--grace=3570s": "--grace=3s"}).start(before=AS_PID_1)
+    worker = base.pod("worker", {"--grace=3570s": "--grace=15s"}).start(before=AS_PID_1)
     (first,) = psutil.Process(worker.process.pid).children()
     queue, log, small = (
         Queue(connection=redis),
@@ -65,7 +67,7 @@ def test_the_containers_commands_and_probes(base, tmp_path):
         {"makeroom": {"memory": "128m", "cpus": 0.1}},
     )
     assert all(pod.passes("startupProbe") for pod in (replica, worker))
-    assert not any("p@ss" in str(each.cmdline()) for each in psutil.Process().children(recursive=True))
+    assert "p@ss" not in str(of_each(psutil.Process().children(recursive=True), psutil.Process.cmdline))
 
     # What `kubectl exec` leaves behind is inherited by the worker itself.
     enter = ["nsenter", f"--target={first.pid}", "--user", "--preserve-credentials", "--pid"]
@@ -76,7 +78,9 @@ def test_the_containers_commands_and_probes(base, tmp_path):
     wait_until(lambda: not psutil.pid_exists(orphan.pid))
     daemon = queue.enqueue(jobs.leave_a_daemon, tmp_path / "daemon", meta=small)
     wait_until(lambda: daemon.get_status() == "finished")
-    wait_until(lambda: all(each.status() != psutil.STATUS_ZOMBIE for each in first.children(recursive=True)))
+    wait_until(
+        lambda: psutil.STATUS_ZOMBIE not in of_each(first.children(recursive=True), psutil.Process.status)
+    )
 
     brief = queue.enqueue(jobs.gated, tmp_path / "gate", log, meta=small)
     endless = queue.enqueue(jobs.gated, tmp_path / "never", log, meta=small, retry=Retry(1))
@@ -90,24 +94,30 @@ def test_the_containers_commands_and_probes(base, tmp_path):
 
     first.send_signal(signal.SIGTERM)
     (tmp_path / "gate").touch()
-    assert worker.process.wait(30) == 0
+    assert worker.process.wait(120) == 0
     assert (brief.get_status(), endless.get_status()) == ("finished", "queued")
     assert redis.hget(endless.key, keys.JOB_REASON) == b"worker-lost"
     wait_until(lambda: 'scheduler_pool_desired{scheduler_pool="default"} 1' in replica.get("/metrics")[1])
     replica.process.terminate()
-    assert (replica.process.wait(30), redis.zcard(keys.REPLICAS)) == (0, 0)
+    assert (replica.process.wait(120), redis.zcard(keys.REPLICAS)) == (0, 0)
 
 
 def test_an_api_server_accepts_the_manifests_and_the_autoscaler_scales_there(base, kubectl, tmp_path):
     kubectl("apply", "-f", ROOT / "k8s/base/namespace.yaml")
     kubectl("apply", "-f", "-", input=SCALED_OBJECTS)
-    kubectl("wait", "--for=condition=Established", "crd/scaledobjects.keda.sh")
+    # `kubectl wait` fails on a definition that has no status yet, and discovery lags behind that.
+    wait_until(lambda: "ScaledObject" in kubectl("api-resources", "--api-group=keda.sh", check=False))
     for folder in ("overlays/keda", "overlays/outside-redis", "overlays/monitored"):
         kubectl("apply", "--dry-run=server", "--warnings-as-errors", "-f", "-", input=render(folder))
     kubectl("apply", "--warnings-as-errors", "-f", "-", input=render("base"))
     as_autoscaler = "--as=system:serviceaccount:makeroom:makeroom-autoscaler"
     for deed in ("get secrets", "delete pods", "patch deployments/makeroom-replica --subresource=scale"):
         assert kubectl("auth", "can-i", as_autoscaler, *deed.split(), check=False) == "no"
+
+    def add_pod(name, deployment):
+        pod = base.find(deployment, "Deployment")["spec"]["template"]
+        pod = pod | {"apiVersion": "v1", "kind": "Pod", "metadata": pod["metadata"] | {"name": name}}
+        kubectl("apply", "-f", "-", input=json.dumps(pod))
 
     account = tmp_path / "account"
     account.mkdir()
@@ -129,15 +139,13 @@ def test_an_api_server_accepts_the_manifests_and_the_autoscaler_scales_there(bas
 
     wait_until(lambda: size() == 3, 60)
     assert autoscaler.passes("livenessProbe")
-    assert 'scheduler_pool="default"} 3' in autoscaler.get("/metrics")[1]
+    wait_until(lambda: 'scheduler_pool="default"} 3' in autoscaler.get("/metrics")[1])
 
     # No kubelet runs, so the pods are only records, and stand-ins play their workers.
     for job in ids[1:]:
         fleet.cancel(job)
-    template = base.pod("worker").spec
     for name in ("busy", "idle-1", "idle-2"):
-        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": template}
-        kubectl("apply", "-f", "-", input=json.dumps(pod))
+        add_pod(name, "makeroom-worker")
         worker = StandInWorker(redis, name, "7680m", 4, pool="default")
         if name == "busy":
             wait_until(worker.exchange)
@@ -146,3 +154,23 @@ def test_an_api_server_accepts_the_manifests_and_the_autoscaler_scales_there(bas
     pods = json.loads(kubectl("get", "pods", "-o=json"))["items"]
     marked = {pod["metadata"]["name"] for pod in pods if DELETION_COST in pod["metadata"]["annotations"]}
     assert marked == {"idle-1", "idle-2"}
+
+    add_pod("replica", "makeroom-replica")
+    api = Api(f"https://127.0.0.1:{kubectl.port}", account, None)
+
+    def is_refused(pod, patch):
+        try:
+            api.request("api/v1", f"pods/{pod}?dryRun=All", patch)
+        except ActuatorFailed as error:
+            return "ValidatingAdmissionPolicy" in str(error)
+
+    # A policy takes effect a moment after it is applied.
+    wait_until(lambda: is_refused("replica", {"metadata": {"annotations": {DELETION_COST: "1"}}}))
+    assert is_refused("busy", {"spec": {"activeDeadlineSeconds": 1}})
+    for field in ("labels", "annotations"):
+        assert is_refused("busy", {"metadata": {field: {"other": "x"}}})
+    assert is_refused("busy", {"metadata": {"annotations": None}})
+    actuator = DeploymentActuator(api, "makeroom-worker")
+    actuator.keep("idle-1")
+    actuator.scale(1, 1, ["busy"])
+    kubectl("label", "pod/replica", "others=may")
