@@ -100,15 +100,13 @@ def simulate(
 
 def _run_passes(fleet: SimulatedFleet, replicas: list[_Replica], now: int, wake_all: bool) -> None:
     for each in replicas:
-        if not fleet.queues:
-            each.wake_at = NEVER
-        elif (wake_all or each.wake_at <= now) and each.run_pass(now):
+        if fleet.queues and (wake_all or each.wake_at <= now) and each.run_pass(now):
             each.wake_at = min(each.wake_at, now + 1)
     for each in replicas:
-        if fleet.queues and (each.unread.workers or each.unread.classes):
-            each.wake_at = min(each.wake_at, now + (1 if fleet.holds_changed else TICK))
-        elif not fleet.queues:
+        if not fleet.queues:
             each.wake_at = NEVER
+        elif each.unread.workers or each.unread.classes:
+            each.wake_at = min(each.wake_at, now + (1 if fleet.holds_changed else TICK))
     fleet.holds_changed = False
 
 

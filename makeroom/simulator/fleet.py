@@ -11,13 +11,13 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from makeroom.simulator.trace import TraceJob
+from replica.planner.draft import hold_of
 from shared_state.decisions import Decision, ExpireHold, Place, PlaceGang, Refuse, ReleaseHold, TakeHold
 from shared_state.errors import BadInput
 from shared_state.records import (
     HISTORY_LENGTH,
     Cooldown,
     Head,
-    Hold,
     JobClass,
     Profile,
     Reservation,
@@ -182,17 +182,7 @@ class SimulatedFleet:
         self._end_hold(taken.job, now)
         self._held[taken.job] = (taken.class_id, [name for name, _ in taken.workers])
         for name, count in taken.workers:
-            hold = Hold(
-                taken.job,
-                taken.class_id,
-                taken.terms,
-                count,
-                taken.order,
-                now,
-                taken.planned_start,
-                taken.deadline,
-            )
-            self._save(replace(self.workers[name], hold=hold))
+            self._save(replace(self.workers[name], hold=hold_of(taken, count, now)))
         self._holds_changed(taken.class_id)
 
     def _end_hold(self, job: str, now: int) -> None:

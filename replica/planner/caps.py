@@ -6,6 +6,7 @@ from itertools import chain
 
 from replica.planner.draft import Draft
 from replica.planner.estimator import NEVER
+from replica.planner.views import Room
 from shared_state.units import MAX_DURATION
 
 
@@ -29,8 +30,12 @@ class Caps:
         free.subtract(Counter([rooms[name].owner for name in chain(*self.draft.held.values(), self.claimed)]))
         return free
 
-    def open_owners(self) -> set[str | None]:
-        return set(+self.free())
+    def open_owners(self, leaving: Room | None = None) -> set[str | None]:
+        """The replicas that may have another worker held, once a hold has left that one."""
+        free = self.free()
+        if leaving:
+            free[leaving.owner] += 1
+        return {owner for owner, count in free.items() if count > 0}
 
     def peers(self, *owners: str | None) -> tuple[str, ...]:
         return tuple([name for name, room in self.draft.snapshot.rooms.items() if room.owner in owners])

@@ -50,7 +50,7 @@ class _Packing:
         self.headroom = Counter({name: pool.max_size for name, pool in pools.items()})
         self.present: list[tuple[Ledger, int]] = []
         self.new: list[tuple[Ledger, int]] = []
-        for room in snapshot.tightest_first(-UNLIMITED):
+        for room in snapshot.usable:
             worker = room.worker
             if worker.reservations or worker.hold or worker.profile.pool not in pools:
                 self.headroom[worker.profile.pool] -= 1

@@ -10,7 +10,14 @@ from replica.planner.ledger import UNLIMITED, Ledger
 from replica.planner.snapshot import Agenda, Snapshot
 from replica.planner.views import Backlog, Room
 from shared_state.decisions import Decision, ExpireHold, ReleaseHold, TakeHold
-from shared_state.records import Hold, Terms, Tier
+from shared_state.records import Hold, Terms
+
+
+def hold_of(taken: TakeHold, count: int, now: int) -> Hold:
+    """What the decision leaves on a worker that it holds for `count` jobs."""
+    return Hold(
+        taken.job, taken.class_id, taken.terms, count, taken.order, now, taken.planned_start, taken.deadline
+    )
 
 
 class Draft:
@@ -19,6 +26,7 @@ class Draft:
         self.snapshot = snapshot
         self.now = now
         self.settings = snapshot.config.hold
+        self.delay = self.settings.delay
         self.decisions: list[Decision] = []
         self.again_at: int | None = None
         self.vetoes = 0
@@ -44,10 +52,10 @@ class Draft:
     def due_at(self, backlog: Backlog, index: int) -> int:
         """When a job has waited long enough for room to be kept for it."""
         heads = backlog.waiting.heads
-        head = heads[min(index, len(heads) - 1)]
-        at_once = backlog.terms.tier < Tier.NEW or self.settings.policy == "fifo"
+        head = heads[index] if index < len(heads) else heads[-1]
+        due = 0 if backlog.urgent or self.settings.policy == "fifo" else head.since + self.delay
         cooldown = self.cooldowns.get(backlog.id if backlog.gang else head.job)
-        return max(0 if at_once else head.since + self.settings.delay, cooldown.until if cooldown else 0)
+        return max(due, cooldown.until) if cooldown else due
 
     def slots(self, backlog: Backlog) -> int:
         """How many jobs of the class its project lets run."""
@@ -58,19 +66,17 @@ class Draft:
     def ledger(self, room: Room) -> Ledger:
         return self._ledgers.get(room) or room.ledger
 
-    def debit(self, room: Room, backlog: Backlog, count: int) -> Ledger:
+    def debit(self, room: Room, backlog: Backlog, count: int) -> None:
         if room not in self._ledgers:
             self._ledgers[room] = room.ledger.copy()
         self._ledgers[room].debit(backlog.terms, count)
         self.placed[backlog] = self.placed.get(backlog, 0) + count
         if self.settings.policy == "plan" and (hold := self.hold_on(room)) and not hold.offered:
             self._passages[room] = self._passage(room, hold).after(backlog.terms, count, self.now)
-        return self._ledgers[room]
 
     def takes(self, room: Room, backlog: Backlog) -> int:
         """How many jobs of the class the worker can be offered now."""
-        count = self.ledger(room).admits(backlog.terms)
-        if not count or not backlog.capacity(room.group):
+        if room.group not in backlog.capacities or not (count := self.ledger(room).admits(backlog.terms)):
             return 0
         hold = self.hold_on(room)
         if not hold or hold.job == backlog.id or self.overrules(room, backlog.terms, hold):
@@ -128,16 +134,7 @@ class Draft:
         self._free(decision.job)
         self.held[decision.job] = {worker for worker, _ in decision.workers}
         for worker, count in decision.workers:
-            self._holds[worker] = Hold(
-                decision.job,
-                decision.class_id,
-                decision.terms,
-                count,
-                decision.order,
-                self.now,
-                decision.planned_start,
-                decision.deadline,
-            )
+            self._holds[worker] = hold_of(decision, count, self.now)
             self._passages.pop(self.snapshot.rooms[worker], None)
         self.wake_at(self.now if decision.planned_start == self.now else decision.deadline)
 

@@ -1,76 +1,90 @@
 """Whether a job that has waited long enough needs a hold, or is only waiting its turn."""
 
+from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice
 
+from replica.planner.estimator import NEVER
 from replica.planner.placement import Placement
 from replica.planner.views import Backlog, Group, Precedence, Room
-from shared_state.records import Head, Terms, Tier
+from shared_state.records import Head, Terms
 
 # A job has plenty of chances when this many like it fit an idle worker, and one ending would let it start on
 # this many workers. It nearly always starts soon by itself, so it waits `PATIENCE` times longer for a hold.
 PLENTY = 4
 PATIENCE = 30
+# Ruling workers out by their `Room.reach` is quick: even a large fleet takes no more `Draft.effort` than this.
+MAX_SCAN_EFFORT = 32
 
 
 class Earning:
     def __init__(self, placement: Placement) -> None:
         self.placement = placement
         self.draft = placement.draft
-        self._chances: dict[Backlog, int] = {}
+        self._chances: dict[Backlog, bool] = {}
+        self._passed_by: dict[Backlog, tuple[int, int]] = {}  # one of its `_rivals`
 
     def needs_hold(self, backlog: Backlog, head: Head) -> bool:
         draft = self.draft
-        if backlog.terms.tier < Tier.NEW:
+        if backlog.urgent:
             return True
         if draft.settings.policy == "drain":
-            return not self._one_ending_would_do(backlog, workers=1)
-        patient_until = head.since + PATIENCE * draft.settings.delay
-        if draft.now < patient_until and self._has_plenty_of_chances(backlog):
+            return not self._has_chances(backlog, workers=1)
+        since = head.since
+        patient_until = since + PATIENCE * draft.delay
+        if draft.now < patient_until and backlog.most >= PLENTY and self._has_chances(backlog, PLENTY):
             draft.wake_at(patient_until)
             return False
-        return self._is_passed(backlog, head)
+        return self._is_passed(backlog, since, head.order)
 
-    def _has_plenty_of_chances(self, backlog: Backlog) -> bool:
-        small = any(backlog.capacity(group) >= PLENTY for group in self.draft.snapshot.groups.values())
-        return small and self._one_ending_would_do(backlog, workers=PLENTY)
-
-    def _one_ending_would_do(self, backlog: Backlog, workers: int) -> bool:
+    def _has_chances(self, backlog: Backlog, workers: int) -> bool:
         """Whether on that many workers the job would fit after just one of their jobs has ended."""
         if backlog not in self._chances:
-            rooms = (
-                room for room in self.draft.snapshot.emptiest_first() if self._one_ending_frees(room, backlog)
-            )
-            self._chances[backlog] = len(list(islice(rooms, workers)))
-        return self._chances[backlog] == workers
+            memory, cpus, groups = backlog.memory, backlog.cpus, backlog.capacities
+            scanned, tried = len(self.draft.snapshot.usable), 0
+            for most_memory, most_cpus, place, room in self._busy:
+                if memory <= most_memory and cpus <= most_cpus and room.group in groups:
+                    tried += 1
+                    workers -= room.one_ending_frees(backlog)
+                    if not workers:
+                        scanned = place
+                        break
+            self.draft.effort += max(tried, min(scanned, MAX_SCAN_EFFORT))
+            self._chances[backlog] = not workers
+        return self._chances[backlog]
 
-    def _one_ending_frees(self, room: Room, backlog: Backlog) -> bool:
-        self.draft.effort += 1
-        lacking = backlog.memory - room.ledger.memory
-        for reservation in room.worker.reservations:
-            if reservation.terms.size.memory >= lacking and backlog.capacity(room.group):
-                ledger = room.ledger.copy()
-                ledger.debit(reservation.terms, -1)
-                if ledger.admits(backlog.terms):
-                    return True
-        return False
+    @cached_property
+    def _busy(self) -> list[tuple[int, int, int, Room]]:
+        """The reach of each worker that runs something, and its place among the emptiest."""
+        rooms = enumerate(self.draft.snapshot.emptiest_first(), 1)
+        return [(*room.reach, place, room) for place, room in rooms if room.running]
 
-    def _is_passed(self, backlog: Backlog, head: Head) -> bool:
+    def _is_passed(self, backlog: Backlog, since: int, order: int) -> bool:
         """Whether a job of lower rank has started, or is about to, on a worker that could run this one."""
-        groups = [group for group in self.draft.snapshot.groups.values() if backlog.capacity(group)]
-        self.draft.effort += len(groups)
-        for group in groups:
-            rank = (group.lane.precedence(backlog.terms), head.order)
-            for precedence, (order, since, terms) in group.youngest.items():
-                if since >= head.since and (precedence, order) > rank and _differ(terms, backlog.terms):
-                    return True
-        for group in groups:
-            if len(group.lane.ranked) > 1 and (last := self._last_that_fits.get(group)):
-                precedence, order, terms = last
-                rank = (group.lane.precedence(backlog.terms), head.order)
-                if (precedence, order) > rank and _differ(terms, backlog.terms):
-                    return True
+        self.draft.effort += len(backlog.capacities)
+        # What has passed one job of a class has usually passed the next too.
+        if (last := self._passed_by.get(backlog)) and last[0] >= since and last[1] > order:
+            return True
+        for started, passes_before in self._rivals(backlog):
+            if started >= since and passes_before > order:
+                self._passed_by[backlog] = (started, passes_before)
+                return True
         return False
+
+    def _rivals(self, backlog: Backlog) -> Iterator[tuple[int, int]]:
+        """When each job that could pass this class starts, and the order below which it does."""
+        for group, precedence, (order, since, terms) in self._latest(backlog):
+            own = group.lane.precedence(backlog.terms)
+            if precedence >= own and _differ(terms, backlog.terms):
+                yield since, order if precedence == own else NEVER
+
+    def _latest(self, backlog: Backlog) -> Iterator[tuple[Group, Precedence, tuple[int, int, Terms]]]:
+        """The youngest jobs that have started where the class could run, then those that are about to."""
+        for group in backlog.capacities:
+            for precedence, youngest in group.youngest.items():
+                yield group, precedence, youngest
+        for group in backlog.capacities:
+            if len(group.lane.ranked) > 1 and (last := self._last_that_fits.get(group)):
+                yield group, last[0], (last[1], NEVER, last[2])
 
     @cached_property
     def _last_that_fits(self) -> dict[Group, tuple[Precedence, int, Terms]]:

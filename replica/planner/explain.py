@@ -93,7 +93,7 @@ def _making_room(draft: Draft, backlog: Backlog, hold: Hold) -> Why:
 
 def _no_room(draft: Draft, backlog: Backlog, job: str, ahead: int, needed: int) -> Why:
     snapshot, terms, now = draft.snapshot, backlog.terms, draft.now
-    able = (room for room in snapshot.emptiest_first() if backlog.capacity(room.group))
+    able = (room for room in snapshot.emptiest_first() if room.group in backlog.capacities)
     rooms = list(islice(able, MAX_WORKERS))
     if draft.room_for(backlog, needed, None if backlog.gang else rooms) == needed:
         if not snapshot.replicas:

@@ -1,7 +1,7 @@
 """When a worker is expected to have room, and what may run on it meanwhile."""
 
 from replica.planner.estimator import NEVER, Estimator
-from replica.planner.ledger import UNLIMITED, Ledger
+from replica.planner.ledger import UNLIMITED
 from replica.planner.views import Room
 from shared_state.config import HoldSettings
 from shared_state.records import Hold, Reservation, Terms, Tier
@@ -81,8 +81,7 @@ class Passage:
         self.short_until = min(start, limit) if start < NEVER and hold.terms.tier == Tier.NEW else now
 
         # Whatever the estimates, the jobs let in beside the hold must leave room for it.
-        self.beside = Ledger(room.group.profile)
-        self.beside.debit(hold.terms, hold.count)
+        self.beside = room.group.idle.after(hold.terms, hold.count)
         for each in room.worker.reservations:
             if each.since >= hold.since and max(now, each.since + estimator.at_most(each.terms)) >= limit:
                 self.beside.debit(each.terms, len(each.jobs))
@@ -93,13 +92,14 @@ class Passage:
     def lets_through(self, terms: Terms, now: int) -> int:
         if self.is_short(terms, now):
             return UNLIMITED
-        return self.spare.admits(terms) and min(self.spare.admits(terms), self.beside.fits(terms))
+        spare = self.spare.admits(terms)
+        return spare and min(spare, self.beside.fits(terms))
 
     def after(self, terms: Terms, count: int, now: int) -> "Passage":
         if self.is_short(terms, now):
             return self
         twin = Passage.__new__(Passage)
-        vars(twin).update(vars(self), spare=self.spare.copy(), beside=self.beside.copy())
-        twin.spare.debit(terms, count)
-        twin.beside.debit(terms, count)
+        vars(twin).update(
+            vars(self), spare=self.spare.after(terms, count), beside=self.beside.after(terms, count)
+        )
         return twin

@@ -1,6 +1,7 @@
 """Stage: hold workers for jobs that would otherwise starve, and move holds to workers that are sooner."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import islice
 
 from replica.planner.caps import Caps, hold_length, schedule
@@ -76,12 +77,12 @@ class Holding:
                 continue
             # The second half of a hold's life is spent on one worker, or moving could starve the job.
             settle_by = hold.deadline - hold_length(draft, hold.job) // 2
-            check = max(earlier.get(hold.job, 0), hold.since + draft.settings.delay)
+            check = max(earlier.get(hold.job, 0), hold.since + draft.delay)
             if check <= now < settle_by and searches < MAX_SEARCHES:
                 searches += 1
                 start = self._move(backlog, hold, room, settle_by)
                 wait = (start if start < NEVER else now) - hold.since
-                check = now + max(draft.settings.delay, wait // CHECKS_PER_WAIT)
+                check = now + max(draft.delay, wait // CHECKS_PER_WAIT)
             draft.agenda.move_checks[hold.job] = check
             if max(check, now) < settle_by:
                 draft.wake_at(max(check, now))
@@ -116,8 +117,10 @@ class Holding:
             self._starts[room, backlog] = fits_at(self.snapshot.estimator, room, backlog.terms, draft.now)
         return self._starts[room, backlog]
 
-    def _candidates(self, backlog: Backlog, order: int, owners: set[str | None]) -> Iterator[Room]:
-        for room in self.snapshot.emptiest_first() if owners else ():
+    def _candidates(
+        self, rooms: Iterable[Room], backlog: Backlog, order: int, owners: set[str | None]
+    ) -> Iterator[Room]:
+        for room in rooms if owners else ():
             if room.owner in owners and room.could_run(backlog) and room.name not in self.caps.claimed:
                 hold = self.draft.hold_on(room)
                 if not hold or gives_way(self.draft, hold, room, backlog, order):
@@ -125,18 +128,23 @@ class Holding:
 
     def _best(self, backlog: Backlog, order: int, owners: set[str | None]) -> Room | None:
         """The worker that is expected to fit the job soonest; failing estimates, the one with fewest jobs."""
-        draft, candidates = self.draft, self._candidates(backlog, order, owners)
-        upset = SHORT_WAIT * draft.settings.delay
+        draft = self.draft
+        candidates = self._candidates(self.snapshot.emptiest_first(), backlog, order, owners)
+        upset = SHORT_WAIT * draft.delay
         starts = {
             room: self._start(room, backlog) + (upset if draft.hold_on(room) else 0)
             for room in islice(candidates, MAX_CANDIDATES)
         }
         soonest = min(starts.values(), default=NEVER)
-        rooms = [room for room, start in starts.items() if start == soonest]
-        if soonest >= NEVER:
-            rooms += candidates
-            draft.effort += len(self.snapshot.rooms) // 4
-        return min(rooms, key=lambda room: (room.running, -room.worker.free_memory, room.name), default=None)
+        if soonest < NEVER:
+            return min((room for room, start in starts.items() if start == soonest), key=_busyness)
+        draft.effort += len(self.snapshot.rooms) // 4
+        candidates = self._candidates(self._least_busy_first if starts else (), backlog, order, owners)
+        return next((room for room in candidates if starts.get(room, soonest) == soonest), None)
+
+    @cached_property
+    def _least_busy_first(self) -> list[Room]:
+        return sorted(self.snapshot.usable, key=_busyness)
 
     def _take(self, backlog: Backlog, head: Head) -> bool:
         draft, free, owners = self.draft, self.caps.free(), self.caps.open_owners()
@@ -157,14 +165,11 @@ class Holding:
 
     def _move(self, backlog: Backlog, hold: Hold, present: Room, settle_by: int) -> int:
         """Returns when the job is now expected to start."""
-        now, delay = self.draft.now, self.draft.settings.delay
+        now, delay = self.draft.now, self.draft.delay
         start = self._start(present, backlog)
         if start < now + SHORT_WAIT * delay:
             return start
-        owners = self.caps.open_owners() | (
-            {present.owner} if self.caps.free()[present.owner] == 0 else set()
-        )
-        room = self._best(backlog, hold.order, owners)
+        room = self._best(backlog, hold.order, self.caps.open_owners(leaving=present))
         latest = min(settle_by, start - delay, now + (start - now) * CLEARLY_SOONER)
         if not room or self._start(room, backlog) > latest:
             return start
@@ -191,3 +196,7 @@ class Holding:
                 reason="fewest-jobs" if planned_start is None else "soonest",
             )
         )
+
+
+def _busyness(room: Room) -> tuple[int, int, str]:
+    return (room.running, -room.worker.free_memory, room.name)

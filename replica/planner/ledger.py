@@ -32,6 +32,11 @@ class Ledger:
         twin.resources, twin.projects = self.resources.copy(), self.projects.copy()
         return twin
 
+    def after(self, terms: Terms, count: int) -> "Ledger":
+        twin = self.copy()
+        twin.debit(terms, count)
+        return twin
+
     def debit(self, terms: Terms, count: int) -> None:
         memory, cpus, resources = terms.size
         memory *= count
@@ -67,7 +72,9 @@ class Ledger:
     def admits(self, terms: Terms) -> int:
         """How many of those pass the live veto too. A size that nobody chose says nothing of real need."""
         count = self.fits(terms)
-        return max(0, min(count, self.live // terms.size.memory)) if count and terms.caps_memory else count
+        if count and terms.caps_memory and self.live < count * terms.size.memory:
+            return max(0, self.live // terms.size.memory)
+        return count
 
 
 def _times(size: Size, limit: Size, used: tuple[int, int]) -> int:

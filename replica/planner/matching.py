@@ -5,6 +5,10 @@ from collections.abc import Collection, Iterable
 from replica.planner.ledger import Ledger
 from shared_state.config import Config, Pool
 from shared_state.records import JobClass, Profile, Size, Terms
+from shared_state.request import Labels
+
+# Answers kept for classes that differ in more than size.
+MAX_REMEMBERED = 1024
 
 
 def listens(profile: Profile, queue: str) -> bool:
@@ -44,3 +48,13 @@ class KnownWorkers:
         self.seen = list(dict.fromkeys([*live, *seen]))
         self.pools = {name: _pool_profile(name, pool, self.seen) for name, pool in config.pools.items()}
         self.all = [*self.seen, *self.pools.values()]
+        self._serving: dict[tuple[str, Labels, bool], tuple[Profile, ...]] = {}
+
+    def serving(self, job_class: JobClass) -> tuple[Profile, ...]:
+        """Those that `serves` accepts. Most classes differ only in size, and share the answer."""
+        key = (job_class.queue, job_class.request.labels, job_class.image)
+        if key not in self._serving:
+            if len(self._serving) >= MAX_REMEMBERED:
+                self._serving.clear()
+            self._serving[key] = tuple(profile for profile in self.all if serves(profile, job_class))
+        return self._serving[key]

@@ -6,16 +6,14 @@ The fullest worker goes first and takes what fits in its own order of rank, whic
 from bisect import insort
 from collections.abc import Iterable, Iterator
 from heapq import merge
-from operator import attrgetter
 from typing import Any
 
 from replica.planner.draft import Draft
 from replica.planner.turns import own_part
-from replica.planner.views import Backlog, Entry, Lane, Room
+from replica.planner.views import TIGHTNESS, Backlog, Entry, Lane, Room
 from shared_state.decisions import Place
 from shared_state.records import Tier
 
-_TIGHTNESS = attrgetter("tightness")
 # The start of an `Entry`: only classes that sort before it are placed.
 Limit = tuple[Any, ...] | None
 
@@ -35,12 +33,12 @@ class Placement:
         """Own workers on which something new may fit, tightest first, with the classes to try there."""
         draft, snapshot = self.draft, self.snapshot
         names = draft.changed_workers & snapshot.own_workers
-        rooms = sorted([room for name in names if (room := snapshot.rooms[name]).usable], key=_TIGHTNESS)
+        rooms = sorted([room for name in names if (room := snapshot.rooms[name]).usable], key=TIGHTNESS)
         fresh = [snapshot.backlogs[each] for each in draft.changed_classes if each in snapshot.backlogs]
         tried: Iterable[Room] = rooms
         if fresh and len(names) < len(snapshot.own_workers):
             unchanged = self._unchanged_rooms(fresh.copy())
-            tried = merge(rooms, unchanged, key=_TIGHTNESS) if rooms else unchanged
+            tried = merge(rooms, unchanged, key=TIGHTNESS) if rooms else unchanged
         for room in tried:
             yield room, self._entries(room.group.lane, None if self.strict or room.name in names else fresh)
 
@@ -72,7 +70,7 @@ class Placement:
             self._fill(room, self._entries(lane, None), (ahead,))
             self.flush()
             left = min(backlog.waiting.count, draft.slots(backlog)) - draft.placed.get(backlog, 0)
-            if left > 0 and backlog.capacity(room.group) and draft.ledger(room).admits(backlog.terms):
+            if left > 0 and room.group in backlog.capacities and draft.ledger(room).admits(backlog.terms):
                 draft.mark_offered(room, hold)
                 draft.debit(room, backlog, 1)
                 draft.decisions.append(
@@ -135,7 +133,7 @@ class Placement:
 
     def _next(self, room: Room, ranked: list[Entry], start: int) -> tuple[int, int] | None:
         """The first class from `start` on that the worker can take, and how many of its jobs."""
-        draft, strict = self.draft, self.strict
+        draft, strict, group = self.draft, self.strict, room.group
         ledger = draft.ledger(room)
         memory, cpus = ledger.memory, ledger.cpus
         if memory <= 0 or cpus <= 0 or ledger.slots <= 0:
@@ -154,15 +152,12 @@ class Placement:
                 if placed and self._moved_back(ranked, index, placed):
                     start = index
                     break
+                if group not in backlog.capacities:
+                    continue
                 count = 0 if backlog.gang else draft.takes(room, backlog)
                 if count and (count := min(count, self._allowance(backlog) - placed)) > 0:
                     return index, count
-                if (
-                    backlog.memory > ledger.live
-                    and backlog.terms.caps_memory
-                    and ledger.fits(backlog.terms)
-                    and backlog.capacity(room.group)
-                ):
+                if backlog.memory > ledger.live and backlog.terms.caps_memory and ledger.fits(backlog.terms):
                     draft.vetoes += 1
                 if strict and self._may_block(backlog) and self._blocks(room, backlog, placed):
                     draft.agenda.workers.add(room.name)
@@ -175,12 +170,12 @@ class Placement:
     def _moved_back(self, ranked: list[Entry], index: int, placed: int) -> bool:
         """Put a class whose first jobs have been placed where its next job ranks."""
         precedence, order, class_id, backlog = ranked[index]
-        left = placed < backlog.waiting.count
-        if left and backlog.order(placed) == order:
+        next_order = backlog.order(placed) if placed < backlog.waiting.count else None
+        if next_order == order:
             return False
         del ranked[index]
-        if left:
-            insort(ranked, (precedence, backlog.order(placed), class_id, backlog), index)
+        if next_order is not None:
+            insort(ranked, (precedence, next_order, class_id, backlog), index)
         return True
 
     def _next_in_rotation(self, room: Room, ranked: list[Entry], index: int, turn: int) -> int:
@@ -212,7 +207,7 @@ class Placement:
         return self._allowed[backlog]
 
     def _may_block(self, backlog: Backlog) -> bool:
-        return self.fifo or backlog.terms.tier < Tier.NEW
+        return self.fifo or backlog.urgent
 
     def _blocks(self, room: Room, backlog: Backlog, placed: int) -> bool:
         """Whether the worker must wait for this class: under `fifo`, or while urgent work lacks holds."""
@@ -238,4 +233,4 @@ class Placement:
 def _limit(room: Room, gang: Backlog | None) -> Limit:
     if not gang:
         return None
-    return room.group.lane.entry(gang, gang.order(0))[:3] if gang.capacity(room.group) else ()
+    return room.group.lane.entry(gang, gang.order(0))[:3] if room.group in gang.capacities else ()

@@ -53,7 +53,7 @@ def never_fits(
     counts = Counter(profiles)
     known = KnownWorkers(config, counts, seen)
     terms = resolve_terms(config, known, job_class)
-    return forbidden(config, job_class) or _unfit(config, known, counts, job_class, terms, count)
+    return forbidden(config, job_class, terms) or _unfit(config, known, counts, job_class, terms, count)
 
 
 def describe_size(size: Size) -> str:

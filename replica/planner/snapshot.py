@@ -11,9 +11,9 @@ from replica.planner.estimator import Estimator
 from replica.planner.matching import KnownWorkers, idle_capacity
 from replica.planner.rendezvous import preference, rendezvous
 from replica.planner.terms import forbidden, resolve_terms
-from replica.planner.views import Backlog, Group, Lane, Room
+from replica.planner.views import TIGHTNESS, Backlog, Group, Lane, Room
 from shared_state.config import Config
-from shared_state.records import Cooldown, Hold, Profile, Sample, Terms, Tier, Waiting, Worker
+from shared_state.records import Cooldown, Hold, Profile, Sample, Terms, Waiting, Worker
 
 # Classes come and go with each job on a quiet fleet, so this many keep their terms while empty.
 MAX_EMPTY_CLASSES = 4096
@@ -50,17 +50,17 @@ class Snapshot:
 
         # Indexes. Those of classes are current only after `refresh`.
         self.rooms: dict[str, Room] = {}
+        self.usable: list[Room] = []  # the workers that take jobs, tightest first
         self.groups: dict[Profile, Group] = {}
         self.held: dict[str, set[str]] = {}  # the workers of each hold
         self.known = KnownWorkers(self.config, (), ())
         self.backlogs: dict[str, Backlog] = {}  # the classes that have a job to offer and could run
         self.hopeless: dict[str, Backlog] = {}  # those that could not
         self.gangs: dict[str, Backlog] = {}
-        self.urgent: dict[str, Backlog] = {}  # those that go before new work
+        self.urgent: dict[str, Backlog] = {}
         self.limited: dict[str, dict[str, Backlog]] = {}  # by project, where it has `max_running`
         self._classes: dict[str, Backlog] = {}
         self._lanes: dict[tuple[tuple[str, ...], bool], Lane] = {}
-        self._by_tightness: list[tuple[tuple[int, int, str], Room]] = []
         self._membership = 0
         self._stale = False
 
@@ -154,23 +154,21 @@ class Snapshot:
 
     def tightest_first(self, memory: int) -> Iterator[Room]:
         """The workers that take jobs and have that much memory unreserved."""
-        start = bisect_left(self._by_tightness, ((memory,),))
-        return (room for _, room in islice(self._by_tightness, start, None))
+        return islice(self.usable, bisect_left(self.usable, (memory,), key=TIGHTNESS), None)
 
     def emptiest_first(self) -> Iterator[Room]:
-        return (room for _, room in reversed(self._by_tightness))
+        return reversed(self.usable)
 
     def replicas_for(self, backlog: Backlog) -> list[str]:
         """The replicas that have a worker for the class, in the order in which they may place it."""
         if backlog.replicas[0] != self._membership:
-            groups = (group for group in self.groups.values() if backlog.capacity(group))
-            owners = {owner for group in groups for owner in group.owners if owner}
+            owners = {owner for group in backlog.capacities for owner in group.owners if owner}
             backlog.replicas = (self._membership, preference(backlog.id, owners))
         return backlog.replicas[1]
 
     def live_capacity(self, backlog: Backlog) -> int:
         """How many jobs of the class the workers that take jobs could run if they were idle."""
-        return sum(backlog.capacity(group) * group.owners.total() for group in self.groups.values())
+        return sum(count * group.owners.total() for group, count in backlog.capacities.items())
 
     # The index of workers
 
@@ -189,7 +187,7 @@ class Snapshot:
             if self.replica in (None, owner):
                 self.own_workers.add(name)
         if room.usable:
-            insort(self._by_tightness, (room.tightness, room))
+            insort(self.usable, room, key=TIGHTNESS)
         if worker.hold:
             self.holds[worker.hold.job] = worker.hold
             self.held.setdefault(worker.hold.job, set()).add(name)
@@ -209,7 +207,7 @@ class Snapshot:
 
     def _unindex(self, room: Room) -> None:
         if room.usable:
-            del self._by_tightness[bisect_left(self._by_tightness, (room.tightness,))]
+            del self.usable[bisect_left(self.usable, room.tightness, key=TIGHTNESS)]
         if hold := room.worker.hold:
             workers = self.held[hold.job]
             workers.remove(room.name)
@@ -253,8 +251,12 @@ class Snapshot:
     def _resolve(self, waiting: Waiting) -> Backlog:
         job_class = waiting.job_class
         terms = resolve_terms(self.config, self.known, job_class)
-        fits = any(idle_capacity(profile, job_class, terms) for profile in self.known.all)
-        backlog = self._classes[waiting.id] = Backlog(waiting, terms, forbidden(self.config, job_class), fits)
+        serving = self.known.serving(job_class)
+        groups = [self.groups[profile] for profile in serving if profile in self.groups]
+        backlog = Backlog(waiting, terms, forbidden(self.config, job_class, terms), groups)
+        self._classes[waiting.id] = backlog
+        fits = backlog.capacities or any(idle_capacity(profile, job_class, terms) for profile in serving)
+        backlog.runnable = bool(fits) and not backlog.forbidden
         backlog.lanes = [lane for lane in self._lanes.values() if job_class.queue in lane.places]
         if backlog.lanes:
             backlog.precedence = min(lane.precedence(terms) for lane in backlog.lanes)
@@ -273,7 +275,7 @@ class Snapshot:
             insort(lane.ranked, lane.entry(backlog, waiting.heads[0].order))
         if backlog.gang:
             self.gangs[waiting.id] = backlog
-        if backlog.terms.tier < Tier.NEW:
+        if backlog.urgent:
             self.urgent[waiting.id] = backlog
         if backlog.terms.max_running:
             self.limited.setdefault(backlog.terms.project, {})[waiting.id] = backlog

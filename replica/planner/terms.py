@@ -1,13 +1,15 @@
 """From what a class asks for to what the configuration grants it: its project, size and limits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import NamedTuple
 
 from replica.planner.ledger import UNLIMITED, share_of
-from replica.planner.matching import KnownWorkers, serves
+from replica.planner.matching import MAX_REMEMBERED, KnownWorkers
 from shared_state.config import BUILT_IN_CPUS, BUILT_IN_MEMORY, BUILT_IN_PIDS, Config, Project
 from shared_state.records import CALLBACKS_FUNCTION, JobClass, Profile, Size, Terms
+from shared_state.request import Resources
 from shared_state.units import format_cpus, format_memory, quoted
 
 CALLBACKS_SIZE = Size(memory=64, cpus=1)
@@ -35,16 +37,28 @@ def _ceilings(config: Config, project: Project) -> Size:
     )
 
 
-def _limits(profiles: list[Profile], job_class: JobClass, share: float, least: Size) -> Iterator[Size]:
-    """The most that one job could have on each of the workers that have `least` for it."""
+@lru_cache(maxsize=MAX_REMEMBERED)
+def _limits(
+    known: KnownWorkers, profiles: tuple[Profile, ...], share: float, image: bool, resources: Resources
+) -> tuple[list[Size], list[Size]]:
+    """The most that one job could have on those of the workers that are live, and on any of them."""
+    limits = {}
     for profile in profiles:
-        if serves(profile, job_class):
-            memory, cpus, resources = share_of(profile.budget, share)
-            if job_class.image and profile.image_budget:
-                memory, cpus = min(memory, profile.image_budget.memory), min(cpus, profile.image_budget.cpus)
-            counted = all(dict(resources).get(name, 0) >= amount for name, amount in least.resources)
-            if memory >= least.memory and cpus >= least.cpus and counted:
-                yield Size(memory, cpus)
+        memory, cpus, counts = share_of(profile.budget, share)
+        if image and profile.image_budget:
+            memory, cpus = min(memory, profile.image_budget.memory), min(cpus, profile.image_budget.cpus)
+        if all(dict(counts).get(name, 0) >= amount for name, amount in resources):
+            limits[profile] = Size(memory, cpus)
+    return _largest(limits[each] for each in known.live if each in limits), _largest(limits.values())
+
+
+def _largest(sizes: Iterable[Size]) -> list[Size]:
+    """Those that no other matches in both memory and CPUs, most memory first."""
+    largest: list[Size] = []
+    for size in sorted(sizes, reverse=True):
+        if not largest or size.cpus > largest[-1].cpus:
+            largest.append(size)
+    return largest
 
 
 def resolve_terms(config: Config, known: KnownWorkers, job_class: JobClass) -> Terms:
@@ -62,13 +76,14 @@ def resolve_terms(config: Config, known: KnownWorkers, job_class: JobClass) -> T
     cpus = own_cpus or min(defaults.cpus or BUILT_IN_CPUS, ceiling.cpus)
 
     # Default and grown sizes are cut down to some worker, but never below what was chosen for the job.
-    least = Size(own_memory or 1, own_cpus or 1, request.resources)
-    limits = list(_limits(known.live, job_class, project.host_share, least))
-    limits = limits or list(_limits(known.all, job_class, project.host_share, least))
-    if limits:
-        memory, cpus = max((min(memory, limit.memory), min(cpus, limit.cpus)) for limit in limits)
+    least_memory, least_cpus, largest = own_memory or 1, own_cpus or 1, memory
+    serving = known.serving(job_class)
+    for sizes in _limits(known, serving, project.host_share, job_class.image, request.resources):
+        if limits := [each for each in sizes if each.memory >= least_memory and each.cpus >= least_cpus]:
+            memory, cpus = max((min(memory, limit.memory), min(cpus, limit.cpus)) for limit in limits)
+            largest = limits[0].memory
+            break
     grows = defaults.grow_on_oom if project.grow_on_oom is None else project.grow_on_oom
-    largest = max((limit.memory for limit in limits), default=memory)
     reruns = defaults.rerun_lost if project.rerun_lost is None else project.rerun_lost
     caps_memory, caps_cpus = bool(own_memory or defaults.memory), bool(own_cpus or defaults.cpus)
     setting = f"projects.{name}.memory" if project.memory else "defaults.memory"
@@ -92,13 +107,14 @@ def resolve_terms(config: Config, known: KnownWorkers, job_class: JobClass) -> T
     )
 
 
-def forbidden(config: Config, job_class: JobClass) -> Refusal | None:
+def forbidden(config: Config, job_class: JobClass, terms: Terms) -> Refusal | None:
     """Why the class may not run, whatever the workers."""
     if job_class.error:
         return Refusal("bad-request", job_class.error)
     if job_class.function == CALLBACKS_FUNCTION:
         return None
-    name, request = project_of(config, job_class), job_class.request
+    request = job_class.request
+    name = terms.project or request.project
     if name and name not in config.projects:
         return Refusal(
             "bad-request",

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
+from functools import cached_property
 from heapq import heapify, heappop, heapreplace
+from itertools import repeat
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from replica.planner.ledger import Ledger
-from replica.planner.matching import idle_capacity
 from replica.planner.terms import Refusal
-from shared_state.records import Profile, Terms, Waiting, Worker
+from shared_state.records import Profile, Terms, Tier, Waiting, Worker
 
 if TYPE_CHECKING:
     from replica.planner.forecast import Passage
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 # Tier, negated priority and place in the worker's queue order. Lower goes first; age breaks ties.
 Precedence = tuple[int, int, int]
 Entry = tuple[Precedence, int, str, "Backlog"]
+TIGHTNESS = attrgetter("tightness")
 
 
 class Lane:
@@ -39,6 +42,7 @@ class Group:
     def __init__(self, profile: Profile, lane: Lane) -> None:
         self.profile = profile
         self.lane = lane
+        self.idle = Ledger(profile)
         self.size = 0
         self.peak_size = 0
         self.owners: Counter[str | None] = Counter()  # how many that take jobs each replica has
@@ -49,64 +53,75 @@ class Group:
 class Room:
     """One worker, as last read."""
 
-    __slots__ = ("group", "ledger", "name", "owner", "passage", "usable", "worker")
-
     def __init__(self, worker: Worker, group: Group, owner: str | None) -> None:
         self.name, self.worker, self.group, self.owner = worker.name, worker, group, owner
         self.usable = not (worker.lost or worker.draining)
         self.passage: Passage | None = None
-        self.ledger = ledger = Ledger(group.profile)
+        self.ledger = ledger = group.idle.copy()
         for reservation in worker.reservations:
             ledger.debit(reservation.terms, len(reservation.jobs))
+        self.running = group.idle.slots - ledger.slots
         ledger.memory -= worker.excess_memory
         ledger.live = worker.free_memory
         if worker.declined_memory is not None:
             ledger.live = min(ledger.live, worker.declined_memory - 1)
+        self.tightness = (ledger.memory, ledger.cpus, self.name)  # best fit takes the lowest
 
-    @property
-    def tightness(self) -> tuple[int, int, str]:
-        """Best fit takes the lowest."""
-        return (self.ledger.memory, self.ledger.cpus, self.name)
+    @cached_property
+    def reach(self) -> tuple[int, int]:
+        """The most memory, and the most CPUs, that could be unreserved after one job has ended."""
+        memory, cpus, _ = zip(*[each.terms.size for each in self.worker.reservations], strict=True)
+        return self.ledger.memory + max(memory), self.ledger.cpus + max(cpus)
 
-    @property
-    def running(self) -> int:
-        return sum(len(reservation.jobs) for reservation in self.worker.reservations)
+    def one_ending_frees(self, backlog: "Backlog") -> bool:
+        """Whether the job would be admitted after just one job has ended."""
+        return any(map(Ledger.admits, self._after_one_ending, repeat(backlog.terms)))
+
+    @cached_property
+    def _after_one_ending(self) -> list[Ledger]:
+        ledgers = [
+            self.ledger.after(terms, -1) for terms in {each.terms for each in self.worker.reservations}
+        ]
+        return sorted(ledgers, key=attrgetter("memory"), reverse=True)
 
     def could_run(self, backlog: "Backlog") -> bool:
         """Whether it would fit the job idle, and has not declined that much while idle."""
         declined = self.worker.declined_memory
-        return backlog.capacity(self.group) > 0 and (declined is None or backlog.memory < declined)
+        return self.group in backlog.capacities and (declined is None or backlog.memory < declined)
 
 
 class Backlog:
     """One class, with its terms under the present configuration."""
 
-    def __init__(self, waiting: Waiting, terms: Terms, forbidden: Refusal | None, fits_known: bool) -> None:
+    def __init__(
+        self, waiting: Waiting, terms: Terms, forbidden: Refusal | None, serving: Iterable[Group]
+    ) -> None:
         self.id = waiting.id
         self.waiting = waiting
         self.terms = terms
         self.memory, self.cpus, _ = terms.size
         self.gang = bool(waiting.job_class.gang)
+        self.urgent = terms.tier < Tier.NEW  # it goes before new work
         self.forbidden = forbidden
-        self.runnable = fits_known and not forbidden
+        # The groups that could run it, with how many of its jobs fit an idle worker of each.
+        self.capacities = {group: count for group in serving if (count := group.idle.fits(terms))}
+        self.most = max(self.capacities.values(), default=0)
+        self.runnable = False  # it is allowed, and fits a known worker
         self.lanes: list[Lane] = []
         self.precedence: Precedence = (terms.tier, -terms.priority, 0)  # its best in any lane
         self.replicas: tuple[int, list[str]] = (-1, [])  # cached by `Snapshot.replicas_for`
-        self._capacities: dict[Group, int] = {}
 
     def capacity(self, group: Group) -> int:
-        """How many of its jobs an idle worker of the group could run."""
-        if group not in self._capacities:
-            self._capacities[group] = idle_capacity(group.profile, self.waiting.job_class, self.terms)
-        return self._capacities[group]
+        return self.capacities.get(group, 0)
 
     def order(self, index: int) -> int:
         """The `Head.order` of a job; past the heads, as if jobs had kept arriving at their pace."""
         heads = self.waiting.heads
         if index < len(heads):
             return heads[index].order
-        pace = max(1, (heads[-1].order - heads[len(heads) // 2].order) * 2 // len(heads))
-        return heads[-1].order + pace * (index - len(heads) + 1)
+        last, known = heads[-1].order, len(heads)
+        pace = max(1, (last - heads[known // 2].order) * 2 // known)
+        return last + pace * (index - known + 1)
 
     @property
     def together(self) -> int:

@@ -166,3 +166,22 @@ def test_workers_with_opposite_queue_orders_do_not_pass_a_hold_back_and_forth():
     fleet.waiting("old", "16g", queue="y", waited=20).waiting("new", "16g", queue="x", waited=10)
 
     assert fleet.held("a", "old").plan() == []
+
+
+def test_filling_a_large_idle_fleet_does_not_put_off_the_next_review_for_long():
+    fleet = Scenario()
+    for number in range(1000):
+        fleet.worker(f"worker-{number}", "20g")
+    for number in range(100):
+        fleet.waiting(f"small-{number}", "1g", waited=10)
+
+    assert len(fleet.plan()) == 100
+    assert fleet.later(0).snapshot.agenda.review_after < at(1)
+
+
+def test_without_any_estimate_the_fewest_jobs_are_sought_beyond_the_emptiest_workers():
+    fleet = Scenario().worker("fullest", "20g").running("fullest", "18g", ran=1)
+    for number in range(60):
+        fleet.worker(f"worker-{number}", "20g").running(f"worker-{number}", "4g", count=2, ran=1)
+
+    assert fleet.waiting("link", "16g", waited=10).plan() == [Hold("link", "fullest")]
