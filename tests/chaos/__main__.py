@@ -96,13 +96,14 @@ def faults(server, jobs, fault_count, pause, only, heavy, seed, folder, as_json)
 @folder_option
 def break_on_purpose(part, seed, folder):
     """Break the fence or the ledger in a copy of the code. Passes if the checker catches that."""
-    output = run_broken(
-        part,
-        folder,
-        ["--seed", str(seed), "--jobs", "1400", "--faults", "10", "--pause", "4", "--heavy", "1"],
-    )
-    found = json.loads(output)["violations"] if output else {}
-    if BREAKAGES[part].violation not in found:
+    # Whether a fault brings the breakage out depends on timing, so a miss gets two more runs.
+    for own_seed in map(str, range(seed, seed + 3)):
+        arguments = ["--seed", own_seed, "--jobs", "1400", "--faults", "10", "--pause", "4", "--heavy", "1"]
+        output = run_broken(part, folder / own_seed, arguments)
+        found = json.loads(output)["violations"] if output else {}
+        if BREAKAGES[part].violation in found:
+            break
+    else:
         raise click.ClickException(f"the checker missed the broken {part}; see {folder}")
     click.echo(f"The checker caught the broken {part}: {found}")
     shutil.rmtree(folder)

@@ -116,6 +116,8 @@ class Checker:
         yield from (
             ("lost", f"{job} ran, but was never accepted") for job in self._starts.keys() - self._orders
         )
+        early = (attempt.job for attempt in self._attempts.values() if attempt.is_early)
+        yield from (("gang", f"{job} began before all of its gang were taken") for job in early)
         yield from self._fleet_limits()
         yield from self._order_of_dependents()
 

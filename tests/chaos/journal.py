@@ -6,12 +6,30 @@ from dataclasses import dataclass
 
 from rq import get_current_job
 
+from shared_state import keys
+from shared_state.gangs import GANG_META_KEY
+from shared_state.settling import patiently
+
 VARIABLE = "CHAOS_JOURNAL"
 _SIGN_OF_LIFE_SECONDS = 0.05
+# Taking a job writes `started_at`, which neither its end nor a rerun clears.
+_WERE_TAKEN = """
+local taken = {}
+for i, id in ipairs(redis.call('SMEMBERS', KEYS[1])) do
+  taken[i] = #(redis.call('HGET', ARGV[1] .. id, 'started_at') or '')
+end
+return taken
+"""
 
 
 class PlannedFailure(Exception):
     pass
+
+
+def is_partly_taken(redis, gang):
+    """In one step, so that no fault can part the members in our eyes. The gangs here never grow."""
+    taken = patiently(lambda: redis.eval(_WERE_TAKEN, 1, keys.GANG_MEMBERS + gang, keys.RQ_JOB))
+    return any(taken) and not all(taken)
 
 
 def work(seconds=0, fails_above=None):
@@ -25,6 +43,8 @@ def work(seconds=0, fails_above=None):
 
     try:
         note("start", job.id, os.getppid())
+        if (gang := job.meta.get(GANG_META_KEY)) and is_partly_taken(job.connection, gang["name"]):
+            note("early")
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
             time.sleep(min(left, _SIGN_OF_LIFE_SECONDS))
@@ -48,6 +68,7 @@ class Attempt:
     start: float
     last_seen: float
     has_ended: bool = False
+    is_early: bool = False  # it began while a member of its gang had never been taken
 
 
 def read(path):
@@ -59,4 +80,5 @@ def read(path):
                 job, worker = facts
                 attempts[name] = Attempt(name, job, int(worker), float(moment), 0)
             attempts[name].last_seen, attempts[name].has_ended = float(moment), event == "end"
+            attempts[name].is_early |= event == "early"
     return attempts

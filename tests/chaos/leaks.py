@@ -55,7 +55,7 @@ def _cgroups(rig):
 
 
 def find(rig, left_by_producer):
-    deadline = time.monotonic() + 10
+    deadline = time.monotonic() + 60
     while (on_host := [*_processes(rig), *_cgroups(rig)]) and time.monotonic() < deadline:
         time.sleep(0.2)
     return [

@@ -1,5 +1,7 @@
 """Shows that memory stays flat: the fleet is measured at rest after each tenth of the jobs."""
 
+from functools import partial
+
 import psutil
 from rq import Queue
 
@@ -7,9 +9,10 @@ from shared_state import keys
 from shared_state.units import MIB
 from tests.harness import jobs, wait_until
 from tests.harness.cluster import Cluster
+from tests.harness.processes import of_each
 from tests.harness.server import Server
 
-_ROUNDS, _WARM_ROUNDS = 10, 2
+_ROUNDS, _WARM_ROUNDS, _LAST_ROUNDS = 10, 2, 3
 _CHUNK, _MOST_WAITING = 1000, 2000
 _ALLOWANCE_MIB = 4
 # Copies jobs that RQ has made: its own producer would take longer than the fleet.
@@ -40,15 +43,12 @@ def _measure(cluster):
         sizes[member.name] = process.memory_info().rss
         for server in process.children():
             sizes[f"{member.name} fork server"] = server.memory_info().rss
-            sizes[f"{member.name} job process"] = max(_rss(each) for each in server.children())
+            sizes[f"{member.name} job process"] = wait_until(partial(_largest_child, server))
     return {name: round(size / MIB, 1) for name, size in sizes.items()}
 
 
-def _rss(process):
-    try:
-        return process.memory_info().rss
-    except psutil.NoSuchProcess:
-        return 0
+def _largest_child(process):
+    return max(of_each(process.children(), lambda each: each.memory_info().rss), default=0)
 
 
 def _flood(cluster, first, count):
@@ -86,7 +86,8 @@ def run(folder, job_count, say):
     violations = [
         ("growth", f"{name} grew from {warm[name]} to {size} MiB")
         for name, size in last.items()
-        if size > warm[name] + _ALLOWANCE_MIB
+        # A leak stays, while buffers and connections come and go.
+        if all(late[name] > warm[name] + _ALLOWANCE_MIB for late in rounds[-_LAST_ROUNDS:])
     ]
     if ended != per_round * _ROUNDS:
         violations.append(("lost", f"{ended:,} of {per_round * _ROUNDS:,} jobs ended"))

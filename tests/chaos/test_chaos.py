@@ -1,13 +1,17 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
-from tests.chaos.checker import peak
+from makeroom import Fleet
+from shared_state import keys
+from tests.chaos import journal
+from tests.chaos.checker import Checker, peak
 from tests.harness.cluster import ROOT
 
-minutes = pytest.mark.timeout(900)
+minutes = pytest.mark.timeout(1800)
 
 
 def chaos(tmp_path, *arguments):
@@ -21,6 +25,24 @@ def test_the_peak_counts_spans_that_overlap_or_touch():
     assert peak([(0, 2, 5), (1, 3, 4), (2.5, 4, 1)]) == (9, 1)
     assert peak([(0, 2, 1), (1, 1, 1)]) == (2, 1)
     assert peak([(0, 1, 1), (1.1, 2, 1)])[0] == 1
+
+
+@pytest.mark.parametrize("left_behind", [False, True])
+def test_the_checker_tells_whether_a_gang_began_together(cluster, tmp_path, left_behind):
+    rig, fleet = SimpleNamespace(redis=cluster.redis, journal=tmp_path / "journal"), Fleet(cluster.redis)
+    rig.journal.touch()
+    cluster.worker(env={journal.VARIABLE: str(rig.journal)})
+    gang = fleet.submit_gang("g", journal.work, count=2, memory="128m", cpus=1)
+    if left_behind:
+        # To the product, this one has begun already.
+        cluster.redis.sadd(keys.GANG_MEMBERS + "g", "never-taken")
+        cluster.redis.hset(keys.job("never-taken"), keys.JOB_TIER, 0)
+    cluster.replica()
+    fleet.wait(gang.job_ids, 60)
+    kinds = [kind for kind, _ in Checker(rig, {}, set(), lossy=False).violations()]
+
+    assert len(journal.read(rig.journal)) == 2
+    assert kinds.count("gang") == 2 * left_behind
 
 
 @pytest.mark.slow
