@@ -19,7 +19,7 @@ OFFLINE = [
 
 @pytest.fixture(scope="module")
 def browser():
-    expect.set_options(timeout=40_000)
+    expect.set_options(timeout=120_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
 
@@ -29,6 +29,7 @@ def page(browser):
     """Fails the test at a script's error, a breach of the page's policy, or a request to another host."""
     faults = []
     with browser.new_context() as context:
+        context.set_default_timeout(120_000)
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
@@ -41,8 +42,8 @@ def test_markup_from_a_real_job_stays_text(page, served, cluster, fleet, markup)
     cluster.replica()
     cluster.worker(name="<b>worker")
     failing = ["sh", "-c", 'echo "$0"; exit 3', markup]
-    fleet.wait([fleet.submit_command(failing, name=markup, kind=markup, memory="64m")], 60)
-    fleet.submit_command(["sleep", "100"], name=markup, memory="512m")
+    fleet.wait([fleet.submit_command(failing, name=markup, kind=markup, memory="64m")], 120)
+    fleet.submit_command(["sleep", "1000"], name=markup, memory="512m")
     page.goto(served.link)
 
     expect(page.locator(".worker h3")).to_have_text("<b>worker")

@@ -140,7 +140,7 @@ class Cluster:
             process.send_signal(signal.SIGQUIT if process.role == "worker" else signal.SIGKILL)
         for process in self.processes:
             try:
-                process.wait(20)
+                wait_until(lambda process=process: process.poll() is not None, 20, f"{process.name} ends")
             finally:
                 process.kill()
                 process.stdin.close()

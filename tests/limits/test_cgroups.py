@@ -12,7 +12,7 @@ import pytest
 
 from makeroom.limits import Limits, cgroupfs, choose_enforcer, owner, sweep
 from shared_state.errors import MakeroomError
-from tests.harness.waiting import wait_until
+from tests.harness.waiting import PATIENCE, wait_until
 from tests.limits.support import ROOMY, Died, groups_of
 
 
@@ -47,11 +47,12 @@ def test_forks_stop_at_the_limit_and_the_neighbour_still_forks(start):
 
 def spin_side_by_side(first, second):
     """The CPU time of each and the time that passed, while the second job uses half a second."""
+    # An emulated machine charges its own pauses to whichever job runs, so there it takes longer to even out.
     first.call("start_spinners", 4)
     second.call("start_spinners", 1)
     began = time.monotonic()
     before = [job.cell.usage().cpu_time for job in (first, second)]
-    wait_until(lambda: second.cell.usage().cpu_time - before[1] > 500)
+    wait_until(lambda: second.cell.usage().cpu_time - before[1] > 500 * PATIENCE)
     used = [job.cell.usage().cpu_time - old for job, old in zip((first, second), before, strict=True)]
     return *used, (time.monotonic() - began) * 1000
 
@@ -59,7 +60,7 @@ def spin_side_by_side(first, second):
 def test_spinner_stays_under_its_ceiling(start):
     spinner, _, elapsed = spin_side_by_side(start(cpus=20, weight=100), start(cpus=100, weight=100))
 
-    assert spinner < 0.2 * elapsed + 60
+    assert spinner < 0.2 * elapsed + 60 * PATIENCE
 
 
 def test_neighbour_keeps_its_share_against_more_processes(start):

@@ -99,7 +99,7 @@ def test_unsized_job_uses_spare_memory_until_a_promise_is_at_stake(cluster, star
 
     # Each reserves the built-in 4 GiB.
     assert result_of(cluster, cluster.enqueue(workloads.hog, 4200, needs={})) == 4200
-    greedy = cluster.enqueue(workloads.hog, 4600, needs={})
+    greedy = cluster.enqueue(workloads.hold_until, str(gate), 4600, str(cluster.folder / "greedy"), needs={})
     cluster.wait_for(greedy, "failed")
     assert "oom-killed: nobody gave it a size" in cluster.failure(greedy)
     gate.touch()

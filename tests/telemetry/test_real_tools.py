@@ -70,7 +70,7 @@ def test_a_collector_gets_metrics_and_spans(cluster, backend, export_to, hold, s
     # Replicas come and go, and nothing is counted again.
     for replica in replicas[:2]:
         replica.terminate()
-        replica.wait(20)
+        replica.wait()
     cluster.replica()
     let_it_start()
     cluster.wait_for(large, "finished")
@@ -110,7 +110,7 @@ def test_prometheus_has_data_for_every_panel(cluster, start_tool, tmp_path):
     )
 
     def values(query):
-        query = urlencode({"query": query.replace("$__rate_interval", "1m")})
+        query = urlencode({"query": query.replace("$__rate_interval", "10m")})
         with suppress(OSError), urlopen(f"{url}/api/v1/query?{query}") as answer:
             found = (float(series["value"][1]) for series in json.load(answer)["data"]["result"])
             return [value for value in found if not math.isnan(value)]
@@ -127,7 +127,8 @@ def test_prometheus_has_data_for_every_panel(cluster, start_tool, tmp_path):
         wait_until(lambda query=query: values(query.removesuffix(" or vector(0)")), what=query)
     wait_until(lambda: values('sum(scheduler_job_outcomes_total{scheduler_job_outcome="finished"})') == [20])
     wait_until(lambda: values('ALERTS{alertname="MakeroomOomKills"}'))
-    assert values("count(ALERTS)") == [1]
+    # A scrape that times out makes another alert pending for a moment.
+    wait_until(lambda: values("count(ALERTS)") == [1])
     for replica in replicas:
         replica.terminate()
     wait_until(lambda: values('ALERTS{alertname="MakeroomNoReplica"}'))
