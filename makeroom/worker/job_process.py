@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from makeroom import commands
 from makeroom.limits import CELL_VARIABLE
 from makeroom.telemetry.exporters import exporter_names
 from makeroom.worker import kernel
@@ -116,6 +117,7 @@ def serve(descriptor: int, performer: Performer, *, warm_up: bool) -> NoReturn:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.environ[CELL_VARIABLE] = str(os.getpid())
     link = performer.link = WorkerLink(descriptor)
+    commands.will_settle = link.will_settle
     if _IS_TRACED:
         performer.run = traced(performer.run, performer.name)  # type: ignore[method-assign, assignment]
     if warm_up:

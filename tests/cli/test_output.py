@@ -81,6 +81,16 @@ def test_a_refusal_that_will_not_pass_does_not_hold_the_job(redis):
     assert not redis.exists(keys.output("forbidden"))
 
 
+# The worker's own check of the timeout, without its minute of grace.
+STRICT_WORKER = """
+import runpy
+from makeroom.worker import watch
+
+watch.TIMEOUT_GRACE_SECONDS = 0
+runpy.run_module("makeroom", run_name="__main__")
+"""
+
+
 def print_at(gate, log):
     jobs.gated(gate, log)
     print("last words")
@@ -90,7 +100,9 @@ def print_at(gate, log):
 def test_jobs_that_end_in_an_outage_keep_their_output_and_are_not_timed_out(cluster, server, tmp_path):
     gate, log, fleet = tmp_path / "gate", tmp_path / "log", Fleet(cluster.redis)
     cluster.replica(wait=False)
-    cluster.worker()
+    (tmp_path / "strict.py").write_text(STRICT_WORKER)
+    cluster.launcher = lambda *_: ["strict"]
+    cluster.worker(env={"PYTHONPATH": f"{cluster.env['PYTHONPATH']}:{tmp_path}"})
     script = "echo >> log; until [ -e gate ]; do sleep 0.05; done; echo last words"
     function = {"function": f"{__name__}.print_at", "args": [str(gate), str(log)]}
     ids = [
