@@ -14,12 +14,12 @@ from redis.exceptions import RedisError
 from replica.duties import Assignment, Duties
 from replica.intake import QueueFollower
 from replica.mirror import Mirror
-from replica.planner import plan, rendezvous
+from replica.planner import plan, refills, rendezvous
 from shared_state import keys
 from shared_state.commit import Committable, commit_call
 from shared_state.config import Settings
 from shared_state.connection import check_server
-from shared_state.decisions import Place, Refuse
+from shared_state.decisions import Place, Refill, Refuse
 from shared_state.listener import KEY_CHANGES, Listener, own_connection
 from shared_state.scripts import Call, receive, run, send
 from shared_state.settings import store_settings
@@ -170,12 +170,13 @@ class Scheduler:
         self._follower.notice(queue.decode() for queue in queues)
 
     def _committed(self, decisions: list[Committable], results: list[int]) -> None:
-        self._all_refused, self._current_at = not any(results), None
+        outcomes = [pair for pair in zip(decisions, results, strict=True) if not isinstance(pair[0], Refill)]
+        self._all_refused, self._current_at = bool(outcomes) and not any(n for _, n in outcomes), None
         # When every offer stands there is nothing to plan, and reading now would only delay the workers.
-        is_done = all(isinstance(d, Place) and d.count == n for d, n in zip(decisions, results, strict=True))
+        is_done = all(isinstance(d, Place) and d.count == n for d, n in outcomes)
         self._read_at = min(self._read_at, time.monotonic() + _READ_AFTER_OFFERS if is_done else 0)
         if log.isEnabledFor(logging.DEBUG):
-            for decision, result in zip(decisions, results, strict=True):
+            for decision, result in outcomes:
                 log.debug("%s: %s", "committed" if result else "lost a race", decision)
 
     def _read(self, answer: Any) -> None:
@@ -227,3 +228,4 @@ class Scheduler:
                 self._duties.refuse(snapshot.waiting[decision.class_id].job_class.queue, decision)
             else:
                 self._decisions.append(decision)
+        self._decisions += refills(snapshot, result.decisions)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from shared_state.decisions import ExpireHold, Place, PlaceGang, ReleaseHold, TakeHold
+from shared_state.decisions import ExpireHold, Place, PlaceGang, Refill, ReleaseHold, TakeHold
 from shared_state.records import Terms, Tier
 from shared_state.scripts import Call
 from shared_state.stored import terms_text
 
-Committable = Place | PlaceGang | TakeHold | ReleaseHold | ExpireHold
+Committable = Place | PlaceGang | Refill | TakeHold | ReleaseHold | ExpireHold
 
 
 @lru_cache(maxsize=4096)
@@ -50,6 +50,10 @@ def _input(decision: Committable) -> dict[str, Any]:
         case PlaceGang():
             count = sum(count for _, count, _ in decision.members)
             return _offer(decision) | {"type": "gang", "members": decision.members, "count": count}
+        case Refill():
+            offers = {name: _debit(terms) | {"class": name} for name, terms in decision.classes}
+            queue = decision.classes[0][1].queue
+            return {"type": "refill", "worker": decision.worker, "queue": queue, "offers": offers}
         case TakeHold():
             return {
                 "type": "hold",

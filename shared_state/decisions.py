@@ -18,6 +18,13 @@ class Place(Struct, frozen=True):
     reason: str = ""
 
 
+class Refill(Struct, frozen=True):
+    """For a moment, jobs of these classes that end on a worker are replaced from the head of their queue."""
+
+    worker: str
+    classes: tuple[tuple[str, Terms], ...]  # they share a queue, and each job takes the same room
+
+
 class PlaceGang(Struct, frozen=True):
     """Offer every waiting job of a gang's class, or none."""
 

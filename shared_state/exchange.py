@@ -4,6 +4,7 @@ import os
 import socket
 import sys
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -19,10 +20,8 @@ from shared_state.records import Profile
 from shared_state.scripts import Call
 from shared_state.stored import StoredReservation
 
-
-def rq_date(moment: datetime) -> str:
-    """What RQ's `utcformat` gives for a time in UTC, at a third of its cost."""
-    return moment.isoformat(timespec="microseconds")[:26] + "Z"
+# Writes a time in UTC as RQ's `utcformat` does, at a small part of its cost.
+rq_date: Callable[[datetime], str] = msgspec.to_builtins
 
 
 class Success(Struct, array_like=True):
@@ -32,7 +31,6 @@ class Success(Struct, array_like=True):
     result_ttl: str
     started_date: str
     ended_date: str
-    started_timestamp: str
     ended_timestamp: str
     has_dependencies: bool
     seconds: float

@@ -31,6 +31,7 @@ VERSION = PREFIX + "version"
 CHANGES = PREFIX + "changes"  # zset: entity -> version of its last change
 GONE = PREFIX + "gone"  # zset: the entities in CHANGES that no longer exist
 FLOOR = PREFIX + "floor"  # a reader that is behind this version has missed a removal
+WAKE_VERSION = PREFIX + "wake-version"  # at which all replicas were last woken
 
 REPLICAS = PREFIX + "replicas"  # zset: name -> end of lease
 PULSE = PREFIX + "pulse"  # hash: the last beat of any replica, and since when beats have had no gap

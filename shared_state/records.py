@@ -20,6 +20,8 @@ TIMEOUT_GRACE_SECONDS = 60
 # The most jobs that one script handles at a time, so that none blocks Redis for long.
 MAX_BATCH = 500
 MAX_CLASSES = 50_000
+# How long a worker may refill its room on one decision. A dead replica would index no job that should go first.
+REFILL_MS = 250
 MAX_META_BYTES = 1 << 20
 
 

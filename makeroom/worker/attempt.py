@@ -41,22 +41,23 @@ class Stage(Enum):
 
 
 class Attempt:
+    # Defaults of the class, since setting them for each of a flood of jobs would show.
+    has_mutex = False
+    stage = Stage.WAITING
+    process: JobProcess | None = None
+    began = ended = 0.0
+    is_settling = False  # past its function, so no timeout applies
+    verdict: Verdict | None = None
+    is_concluding = False  # a second process runs its callbacks
+    success = NO_SUCCESS
+    failed = is_sampled = _is_done = False
+    memory = peak_memory = cpu_time = 0
+    deferred: list[Callable[[], None]] | None = None  # what must wait while a series decides where it runs
+    in_doubt: tuple[int, str] | None = None  # the `Skipped` that would mean that it has not begun
+
     def __init__(self, supervisor: "Supervisor", run: Run, terms: Terms, limits: Limits) -> None:
         self._supervisor = supervisor
         self.run, self.terms, self.limits = run, terms, limits
-        self.has_mutex = False
-        self.stage = Stage.WAITING
-        self.process: JobProcess | None = None
-        self.began = self.ended = 0.0
-        self.is_settling = False  # past its function, so no timeout applies
-        self.verdict: Verdict | None = None
-        self.is_concluding = False  # a second process runs its callbacks
-        self.success: Raw = NO_SUCCESS
-        self.failed = self.is_sampled = False
-        self.memory = self.peak_memory = self.cpu_time = 0
-        self._is_done = False
-        self.defer: Callable[[Callable[[], None]], None] | None = None  # while a series decides where it runs
-        self.in_doubt: tuple[int, str] | None = None  # the `Skipped` that would mean that it has not begun
 
     @property
     def fields(self) -> dict[bytes, bytes]:
@@ -147,8 +148,8 @@ class Attempt:
         pool = self._supervisor.pool
         if self.stage not in (Stage.WAITING, Stage.RUNNING):
             return
-        if self.defer:
-            self.defer(lambda: self.stop(verdict))
+        if self.deferred is not None:
+            self.deferred.append(lambda: self.stop(verdict))
             return
         if not self.is_concluding:
             self.verdict, self.ended = verdict, time.monotonic()

@@ -4,9 +4,9 @@ import os
 import resource
 import sys
 import time
-from typing import NamedTuple
 
 import psutil
+from msgspec import Struct
 
 _PER_MIB = 1 << 20 if sys.platform == "darwin" else 1 << 10
 _GROWTH_ALLOWANCE = 64
@@ -15,14 +15,14 @@ _INSTANT = 0.00015
 _MEASURED_EVERY = 32
 
 
-class Measure(NamedTuple):
+class Measure(Struct):
     peak_memory: int
     cpu_time: int
     kept_memory: int
-    has_grown: bool
+    is_spent: bool  # it has grown, or the job has left processes behind
 
 
-def has_children() -> bool:
+def _has_children() -> bool:
     """A job process adopts orphans, so no children means no descendants. Reaps those that have ended."""
     try:
         while os.waitpid(-1, os.WNOHANG)[0]:
@@ -53,7 +53,7 @@ class Footprint:
         return time.monotonic() - self._began < _INSTANT
 
     def had_children(self) -> bool:
-        return has_children() or resource.getrusage(resource.RUSAGE_CHILDREN) != self._children
+        return _has_children() or resource.getrusage(resource.RUSAGE_CHILDREN) != self._children
 
     def end_job(self, *, goes_on: bool) -> Measure:
         # Small amounts add up, so some of a run of instant jobs are measured all the same.
@@ -74,4 +74,5 @@ class Footprint:
         cpu_time, self._cpu, self._children = round((cpu - self._cpu) * 1000), cpu, children
         # The first job imports the application, which is no growth.
         first = self._kept_at_first = self._kept if self._kept_at_first is None else self._kept_at_first
-        return Measure(peak, cpu_time, self._kept, self._kept > first + max(_GROWTH_ALLOWANCE, first // 2))
+        has_grown = self._kept > first + max(_GROWTH_ALLOWANCE, first // 2)
+        return Measure(peak, cpu_time, self._kept, has_grown or _has_children())

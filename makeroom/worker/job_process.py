@@ -13,7 +13,7 @@ from makeroom import commands
 from makeroom.limits import CELL_VARIABLE
 from makeroom.telemetry.exporters import exporter_names
 from makeroom.worker import kernel
-from makeroom.worker.footprint import Footprint, has_children
+from makeroom.worker.footprint import Footprint
 from makeroom.worker.messages import (
     SERIES_BELL,
     Conclude,
@@ -88,9 +88,10 @@ def _run(link: WorkerLink, performer: Performer, task: Run | Conclude) -> bool:
     outcome = performer.run(task) if isinstance(task, Run) else performer.conclude(task)
     _flush()
     measure = link.footprint.end_job(goes_on=reuse)
-    goes_on = reuse and outcome.is_clean and not measure.has_grown and not has_children()
+    goes_on = reuse and outcome.is_clean and not measure.is_spent
     success = msgspec.Raw(_pack(outcome.success or False))
-    link.send(Done(success, outcome.failed, time.monotonic() - began, *measure[:3], reusable=goes_on))
+    use = measure.peak_memory, measure.cpu_time, measure.kept_memory
+    link.send(Done(success, outcome.failed, time.monotonic() - began, *use, goes_on))
     return goes_on
 
 

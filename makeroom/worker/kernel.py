@@ -1,11 +1,15 @@
-"""Process controls that Linux has and Python does not wrap. Elsewhere they do nothing."""
+"""Process controls that Linux has and Python does not wrap. Elsewhere most do nothing."""
 
 import ctypes
+import os
 import signal
 import sys
 
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
-_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+_libc = ctypes.CDLL(None)
+_prctl = _libc.prctl if sys.platform == "linux" else None
+_putenv = _libc.putenv
+_variables: dict[bytes, bytes] = {}  # the C library's environment points into these
 
 
 def adopt_orphans() -> None:
@@ -17,3 +21,11 @@ def adopt_orphans() -> None:
 def die_with_parent() -> None:
     if _prctl:
         _prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL), 0, 0, 0)
+
+
+def set_variable(name: bytes, value: bytes) -> None:
+    """For one that changes with each job: through `os.environ`, glibc would keep every value for ever."""
+    entry = name + b"=" + value
+    _putenv(entry)
+    _variables[name] = entry
+    os.environb._data[name] = value  # type: ignore[attr-defined]

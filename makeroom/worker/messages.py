@@ -159,11 +159,14 @@ class Frames:
         self._buffer = bytearray()
 
     def feed(self, chunk: bytes) -> list[Any]:
-        if not self._buffer and len(chunk) == _HEADER + int.from_bytes(chunk[:_HEADER]):
-            return [self._decode(chunk[_HEADER:])]
-        self._buffer += chunk
-        messages = []
-        while len(self._buffer) >= (end := _HEADER + int.from_bytes(self._buffer[:_HEADER])):
-            messages.append(self._decode(bytes(memoryview(self._buffer)[_HEADER:end])))
-            del self._buffer[:end]
+        if self._buffer:
+            self._buffer += chunk
+            if len(self._buffer) < _HEADER + int.from_bytes(self._buffer[:_HEADER]):
+                return []
+            chunk = bytes(self._buffer)
+        messages, start = [], 0
+        while (end := start + _HEADER + int.from_bytes(chunk[start : start + _HEADER])) <= len(chunk):
+            messages.append(self._decode(chunk[start + _HEADER : end]))
+            start = end
+        self._buffer = bytearray(chunk[start:])
         return messages

@@ -9,9 +9,10 @@ from datetime import datetime
 from functools import partial
 from importlib import import_module
 from types import SimpleNamespace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import msgspec
+from msgspec import Struct
 from rq.job import Job, JobStatus, Retry, _current_job
 from rq.queue import Queue
 from rq.serializers import DefaultSerializer
@@ -20,7 +21,7 @@ from rq.utils import import_attribute, now
 from rq.worker import BaseWorker, Worker
 
 from makeroom import callbacks, commands
-from makeroom.worker import django_support, verdicts
+from makeroom.worker import django_support, kernel, verdicts
 from makeroom.worker.application import load_application
 from makeroom.worker.messages import Conclude, Run, Verdict
 from makeroom.worker.options import JobOptions
@@ -28,7 +29,6 @@ from makeroom.worker.plain_success import plain_result_ttl, plain_success
 from makeroom.worker.running_job import (
     QuickDeathPenalty,
     QuickJob,
-    QuickQueue,
     RunningJob,
     UnreadJob,
     call_function,
@@ -68,7 +68,7 @@ class Link(Protocol):
     def will_settle(self) -> None: ...
 
 
-class Outcome(NamedTuple):
+class Outcome(Struct, frozen=True):
     success: Success | None = None  # for the worker to write with others
     failed: bool = False
     is_clean: bool = True  # the process is fit for another job
@@ -99,7 +99,7 @@ class Performer(RqWorker, Worker):
             client(options.url),
             default_result_ttl=options.result_ttl,
             job_class=job_class,
-            queue_class=queue_class or QuickQueue,
+            queue_class=queue_class or Queue,
             serializer=options.serializer or django.get("serializer"),
             exception_handlers=[import_attribute(name) for name in handlers],
             disable_default_exception_handler=not options.records_exceptions,
@@ -179,7 +179,7 @@ class Performer(RqWorker, Worker):
     def run(self, task: Run) -> Outcome:
         self._task: Run | Conclude = task
         self._outcome = _SETTLED
-        os.environ["RQ_JOB_ID"] = task.job
+        kernel.set_variable(b"RQ_JOB_ID", task.job.encode())
         if task.environment:
             os.environ.update(task.environment)
         fields = read_hash(task.packed_hash)
@@ -191,7 +191,7 @@ class Performer(RqWorker, Worker):
         django_support.close_stale_connections()
         # An idle process must not hold on to a job's arguments and result.
         RunningJob.current[0] = self._attributes = self._error = None
-        return self._outcome._replace(is_clean=False) if task.environment else self._outcome
+        return msgspec.structs.replace(self._outcome, is_clean=False) if task.environment else self._outcome
 
     def _perform_unread(self, task: Run, fields: dict[bytes, bytes]) -> bool:
         """Calls an ordinary job's function without building its `Job`, which costs more than a short job does.
@@ -225,11 +225,10 @@ class Performer(RqWorker, Worker):
             if type(job) is UnreadJob and not isinstance(result, Retry):
                 self.link.job_has_ended()
                 depends = b"dependency_ids" in fields
-                if success := plain_success(
-                    serializer, result, self._plain_ttl, task.taken_at, started, now(), depends
-                ):
+                if success := plain_success(serializer, result, self._plain_ttl, started, now(), depends):
                     self._outcome = Outcome(success)
                     return True
+                self._plain_ttl = None
             self._finalize_success(job, self._queue_of(job), None, result)  # type: ignore[arg-type]
         except BaseException:
             self._finalize_failure(job, self._queue_of(job), None, sys.exc_info())  # type: ignore[arg-type]
@@ -308,7 +307,7 @@ class Performer(RqWorker, Worker):
     def handle_job_success(self, job: Job, queue: Queue, **_: Any) -> None:  # type: ignore[override]
         if self._plain_ttl and self._is_unchanged(job):
             assert job.started_at and job.ended_at
-            times = self._task.taken_at, job.started_at, job.ended_at
+            times = job.started_at, job.ended_at
             success = plain_success(
                 job.serializer, job._result, self._plain_ttl, *times, bool(job._dependency_ids)
             )

@@ -4,10 +4,9 @@ from base64 import b64encode
 from datetime import datetime
 from typing import Any
 
-import msgspec
 from rq.defaults import UNSERIALIZABLE_RETURN_VALUE_PAYLOAD
 
-from shared_state.exchange import Success
+from shared_state.exchange import Success, rq_date
 
 _LARGEST_BATCHED_VALUE = 4 << 20
 
@@ -22,13 +21,7 @@ def plain_result_ttl(fields: dict[bytes, bytes], default: int) -> str | None:
 
 
 def plain_success(
-    serializer: Any,
-    result: object,
-    ttl: str,
-    taken_at: float,
-    started: datetime,
-    ended: datetime,
-    depends: bool,
+    serializer: Any, result: object, ttl: str, started: datetime, ended: datetime, depends: bool
 ) -> Success | None:
     """None for a value that would hold up the others of its batch."""
     value: str | bool = False
@@ -40,9 +33,5 @@ def plain_success(
         if len(serialized) > _LARGEST_BATCHED_VALUE:
             return None
         value = b64encode(serialized).decode()
-    # msgspec writes dates as RQ does, in a tenth of the time.
-    dates = msgspec.to_builtins((started, ended))
     seconds = (ended - started).total_seconds()
-    return Success(
-        value, ttl, dates[0], dates[1], f"{taken_at:.6f}", f"{ended.timestamp():.6f}", depends, seconds
-    )
+    return Success(value, ttl, rq_date(started), rq_date(ended), f"{ended.timestamp():.6f}", depends, seconds)

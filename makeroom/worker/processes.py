@@ -72,7 +72,12 @@ class ProcessPool:
     def request(self, tenant: Tenant) -> None:
         """Calls `tenant.begin` once a process is ready under its limits."""
         while self._idle:
-            if self._begin(self._idle.pop(), tenant):
+            process = self._idle.pop()
+            # One that has just died, unknown to us yet, must not cost a job its attempt.
+            process.channel.read()
+            if not process.channel.is_open:
+                self.retire(process)
+            elif self._begin(process, tenant):
                 break
         else:
             self._waiting.append(tenant)

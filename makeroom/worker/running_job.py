@@ -1,4 +1,4 @@
-"""RQ's job, queue and timeout as a job process uses them: cheap to set up, and safe for the job to save."""
+"""RQ's job and timeout as a job process uses them: cheap to set up, and safe for the job to save."""
 
 import _signal  # type: ignore[import-not-found]
 import asyncio
@@ -6,15 +6,13 @@ import threading
 import zlib
 from collections.abc import Callable
 from datetime import datetime
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import chain
 from typing import Any, ClassVar
 
 from redis import Redis
 from redis.client import Pipeline
 from rq.job import Job, JobStatus
-from rq.queue import Queue
-from rq.registry import StartedJobRegistry
 from rq.timeouts import UnixSignalDeathPenalty
 from rq.utils import import_attribute, import_job_class
 
@@ -144,12 +142,6 @@ def _restore_common(
 def running_job_class(chosen: str | type[Job] | None) -> type[Job]:
     own = import_job_class(chosen) if isinstance(chosen, str) else chosen
     return QuickJob if own is None or own is Job else type(own.__name__, (own, RunningJob), {})
-
-
-class QuickQueue(Queue):
-    @cached_property
-    def started_job_registry(self) -> StartedJobRegistry:
-        return super().started_job_registry  # type: ignore[no-any-return]
 
 
 class QuickDeathPenalty(UnixSignalDeathPenalty):

@@ -40,12 +40,21 @@ class Dispatcher:
         self._run_times[kind] = 0.95 * self._run_times.get(kind, run_time) + 0.05 * run_time
 
     def dispatch(self, attempts: list[Attempt]) -> None:
-        """They share their class, and none has a mutex."""
-        run_time = self._run_times.get(attempts[0].terms.kind, _BRIEF)
-        is_brief = run_time < _BRIEF and not attempts[0].terms.image
-        length = int(_WINDOW / 2 / max(run_time, 0.00001)) if is_brief else 1
-        for start in range(0, len(attempts), length):
-            part = attempts[start : start + length]
+        """They share their limits, and none has a mutex."""
+        parts: list[list[Attempt]] = []
+        series: list[Attempt] = []
+        time_left = 0.0
+        for attempt in attempts:
+            run_time = self._run_times.get(attempt.terms.kind, _BRIEF)
+            if run_time >= _BRIEF or attempt.terms.image:
+                parts.append([attempt])
+                continue
+            if run_time >= time_left:
+                series, time_left = [], _WINDOW / 2
+                parts.append(series)
+            series.append(attempt)
+            time_left -= run_time
+        for part in parts:
             self.pool.request(Series(self, part) if len(part) > 1 else part[0])
 
     def _read_reports(self) -> None:
@@ -61,7 +70,7 @@ class Series:
         self._after_close: list[Callable[[], None]] = []
         self.limits = attempts[0].limits
         for attempt in attempts:
-            attempt.defer = self._after_close.append
+            attempt.deferred = self._after_close
 
     def begin(self, process: JobProcess) -> None:
         self._process, self._deadline = process, time.monotonic() + _WINDOW
@@ -112,11 +121,10 @@ class Series:
         self._process.tenant, self._current.in_doubt = self._current, (self._number, self._current.run.job)
         rest = list(self._rest)
         for attempt in (self._current, *rest):
-            attempt.defer = None
+            attempt.deferred = None
         pass_on()
         # In halves, so that jobs which have all turned slow soon have a process each.
         for half in (rest[: len(rest) // 2], rest[len(rest) // 2 :]):
-            if half:
-                self._dispatcher.dispatch(half)
+            self._dispatcher.dispatch(half)
         for action in self._after_close:
             action()

@@ -62,9 +62,11 @@ class Supervisor:
 
     def start(self, taken: list[StoredReservation], hashes: list[bytes], taken_at: float) -> None:
         remaining, logs = iter(hashes), log.isEnabledFor(logging.INFO)
+        by_limits: dict[Limits, list[Attempt]] = {}
         for reservation in taken:
             terms = read_terms(reservation.terms)
-            limits, token, without_mutex = _limits(terms), reservation.token, []
+            limits, token = _limits(terms), reservation.token
+            without_mutex = by_limits.setdefault(limits, [])
             self.unfinished += len(reservation.jobs)
             for job in reservation.jobs:
                 attempt = Attempt(self, Run(job, token, taken_at, next(remaining)), terms, limits)
@@ -76,8 +78,8 @@ class Supervisor:
                     self.pool.request(attempt)
                 else:
                     without_mutex.append(attempt)
-            if without_mutex:
-                self.dispatcher.dispatch(without_mutex)
+        for attempts in by_limits.values():
+            self.dispatcher.dispatch(attempts)
         self.taken += len(hashes)
 
     def adopt(self, job: str, token: str) -> None:

@@ -2,6 +2,7 @@
 
 from replica.planner.demand import pending_workers
 from replica.planner.explain import Why, explain_waiting
+from replica.planner.refills import refills
 from replica.planner.refusals import never_fits
 from replica.planner.rendezvous import rendezvous
 from replica.planner.snapshot import Snapshot
@@ -17,5 +18,6 @@ __all__ = [
     "never_fits",
     "pending_workers",
     "plan",
+    "refills",
     "rendezvous",
 ]

@@ -111,9 +111,6 @@ class Backlog:
         self.precedence: Precedence = (terms.tier, -terms.priority, 0)  # its best in any lane
         self.replicas: tuple[int, list[str]] = (-1, [])  # cached by `Snapshot.replicas_for`
 
-    def capacity(self, group: Group) -> int:
-        return self.capacities.get(group, 0)
-
     def order(self, index: int) -> int:
         """The `Head.order` of a job; past the heads, as if jobs had kept arriving at their pace."""
         heads = self.waiting.heads

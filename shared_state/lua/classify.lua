@@ -48,9 +48,11 @@ for _, batch in ipairs(input.classes) do
       call('SREM', $UNSORTED_REPLACEMENTS, unpack(sorted))
       has_replacements = true
     end
-    -- More of a class that already waits changes nothing for the other replicas, unless it starts as one.
-    if class.gang ~= '' or call('EXISTS', $WAITING .. class.id) == 0 then wake($WAKE_ALL) end
-    if #scores > 0 then call('ZADD', $WAITING .. class.id, unpack(scores)) end
+    local waiting = $WAITING .. class.id
+    local head = call('ZRANGE', waiting, 0, 0)[1]
+    if #scores > 0 then call('ZADD', waiting, unpack(scores)) end
+    -- More jobs behind a class's first change nothing for the other replicas, unless they start as one.
+    if class.gang ~= '' or not head or call('ZRANGE', waiting, 0, 0)[1] ~= head then wake($WAKE_ALL) end
     for _, id in ipairs(in_lines) do admit(queue, id) end
   end
 end

@@ -71,7 +71,18 @@ local function end_planned_hold(decision)
   return 1
 end
 
-local commit = { place = offer_jobs, gang = offer_gang, hold = take_hold, end_hold = end_planned_hold }
+local function allow_refill(refill)
+  local worker = load_worker(refill.worker)
+  if not worker then return 0 end
+  refill.version, worker.refills_until = input.version, now + $REFILL_MS
+  call('HSET', $WORKER .. worker.name, 'refill', pack(refill))
+  save_quietly(worker)
+  return 1
+end
+
+local commit = {
+  place = offer_jobs, gang = offer_gang, refill = allow_refill, hold = take_hold, end_hold = end_planned_hold,
+}
 local is_current = tonumber(call('ZSCORE', $CHANGES, 'config') or 0) <= input.version
   and call('EXISTS', $RQ_SUSPENDED) == 0
 local overlooks_replacement = call('EXISTS', $UNSORTED_REPLACEMENTS) == 1

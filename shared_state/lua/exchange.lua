@@ -2,6 +2,7 @@
 -- memory and ended attempts, and answers its offers.
 -- Returns a summary, then the hash of each job that it is to start.
 --@include settle
+--@include refill
 --@include take
 --@include heartbeat
 local worker = load_worker(input.name)
@@ -49,7 +50,9 @@ end
 
 if input.sequence > worker.sequence then
   change_standing()
-  worker.unsettled = settle(worker, input.endings or {})
+  local unsettled, released = settle(worker, input.endings)
+  worker.unsettled = unsettled
+  refill_worker(worker, released)
   report_memory()
   answer_offers(worker)
   add_samples(input.samples or {})

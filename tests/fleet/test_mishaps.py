@@ -5,7 +5,8 @@ import json
 from rq import Callback
 
 from makeroom import Fleet
-from tests.harness import jobs
+from tests.harness import jobs, wait_until
+from tests.harness.faults import is_gone
 
 STUBBORN_CALLBACK = """
 import signal, time
@@ -47,3 +48,21 @@ def test_a_container_that_cannot_be_prepared_fails_its_job_alone(cluster, tmp_pa
     assert "its container could not be prepared" in cluster.failure(job)
     gate.touch()
     cluster.wait_for(neighbour, "finished")
+
+
+def test_a_process_that_died_while_idle_costs_no_job_its_attempt(cluster):
+    cluster.replica(wait=False)
+    worker = cluster.worker("--reuse-processes")
+    first = cluster.enqueue(jobs.pid)
+    cluster.wait_for(first, "finished")
+    fork_server = worker.descendants[0]
+    # So that it cannot tell the worker in time.
+    fork_server.suspend()
+    for process in fork_server.children():
+        process.kill()
+    wait_until(lambda: is_gone(first.return_value()))
+    second = cluster.enqueue(jobs.pid)
+    cluster.wait_for(second, "started")
+    fork_server.resume()
+
+    assert cluster.wait_for(second) == "finished"

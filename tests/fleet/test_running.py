@@ -238,3 +238,17 @@ def test_a_job_that_is_built_on_demand_acts_as_any_other(cluster):
 
     assert fetching.return_value() == ("fetch",)
     assert cluster.redis.ttl(changing.key) <= 77 < cluster.redis.ttl(ignoring.key)
+
+
+def test_brief_jobs_of_several_functions_keep_their_order_and_know_their_ids(cluster, tmp_path):
+    cluster.replica(wait=False)
+    cluster.worker("--reuse-processes", "-q", "--max-running", 1)
+    queue, log = cluster.queue(), tmp_path / "log"
+    names = [f"job{number}" for number in range(1500)]
+    calls = [(jobs.record_own_id, [log]) if "7" in name else (jobs.record, [log, name]) for name in names]
+    sent = queue.enqueue_many(
+        [queue.prepare_data(*call, job_id=name) for call, name in zip(calls, names, strict=True)]
+    )
+
+    cluster.wait_for(sent[-1], "finished", timeout=90)
+    assert jobs.lines(log) == names

@@ -1,5 +1,6 @@
 """What the tests' jobs run. Only stock RQ is imported here."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -33,6 +34,14 @@ def sleep(seconds):
 def record(path, line="ran"):
     with open(path, "a") as file:
         file.write(f"{line}\n")
+
+
+def record_own_id(path):
+    """As both Python and the programs that it starts see it."""
+    getenv = ctypes.CDLL(None).getenv
+    getenv.restype = ctypes.c_char_p
+    assert getenv(b"RQ_JOB_ID").decode() == os.environ["RQ_JOB_ID"]
+    record(path, os.environ["RQ_JOB_ID"])
 
 
 def lines(path):

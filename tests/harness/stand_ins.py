@@ -7,14 +7,14 @@ import msgspec
 
 from replica.duties.refusing import refuse_jobs
 from replica.mirror import Mirror
-from replica.planner import plan
+from replica.planner import plan, refills
 from shared_state import keys
 from shared_state.classify import Intake
 from shared_state.commit import commit_call
 from shared_state.decisions import Refuse
 from shared_state.exchange import Report, Session, Success, read_answer, rq_date
 from shared_state.operations import WorkerReport
-from shared_state.records import Profile, Size
+from shared_state.records import Profile, Sample, Size
 from shared_state.scripts import Call, run
 from shared_state.units import parse_memory
 
@@ -24,9 +24,7 @@ HOUR = 3_600_000
 def _success():
     now = datetime.now(UTC)
     date, timestamp = rq_date(now), repr(now.timestamp())
-    return msgspec.Raw(
-        msgspec.msgpack.encode(Success(False, "500", date, date, timestamp, timestamp, False, 0.0))
-    )
+    return msgspec.Raw(msgspec.msgpack.encode(Success(False, "500", date, date, timestamp, False, 0.0)))
 
 
 class StandInWorker:
@@ -90,7 +88,11 @@ class StandInReplica:
         self.mirror.refresh(self.redis)
         decisions = plan(self.mirror.snapshot, self.mirror.now + later).decisions
         self.mirror.snapshot.planned()
-        return decisions
+        return [*decisions, *refills(self.mirror.snapshot, decisions)]
+
+    def knows_as_brief(self, function, project=""):
+        self.mirror.refresh(self.redis)
+        self.mirror.snapshot.set_history(project, f"{function.__module__}.{function.__name__}", [Sample(1)])
 
     def commit_call(self, decisions):
         return commit_call(self.name, str(next(self._commits)), self.mirror.version, decisions)

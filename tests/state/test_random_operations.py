@@ -12,6 +12,7 @@ from shared_state.config import FleetSettings
 from shared_state.decisions import Refuse
 from shared_state.operations import set_draining
 from shared_state.scripts import run
+from tests.harness import jobs
 from tests.harness.invariants import check_invariants, dump
 from tests.harness.stand_ins import HOUR, StandInReplica
 
@@ -21,7 +22,7 @@ projects.limited = {{ max_running = 3, host_share = 0.9, rerun_lost = true }}
 """
 BOUNDED_REST = {
     *(keys.FORMAT, keys.SETTINGS, keys.VERSION, keys.CHANGES, keys.GONE, keys.FLOOR, keys.PULSE),
-    *(keys.REPLICAS, keys.SEEN, keys.COUNTERS, keys.FAILURES, keys.CLASS_COUNT),
+    *(keys.REPLICAS, keys.SEEN, keys.COUNTERS, keys.FAILURES, keys.CLASS_COUNT, keys.WAKE_VERSION),
 }
 
 
@@ -30,6 +31,7 @@ class Shuffle:
         self.stage, self.redis, self.random = stage, stage.redis, random.Random(seed)
         self.replicas = [stage.replica, StandInReplica(stage.redis, "second")]
         self.workers = [stage.worker(name) for name in "abc"]
+        self.replicas[1].knows_as_brief(jobs.nothing)
         self.planned = {}
         self.jobs = []
 

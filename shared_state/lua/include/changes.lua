@@ -27,6 +27,7 @@ local function publish_changes()
       if how == 'gone' then call('ZADD', $GONE, digits(version), entity) end
     end
     call('SET', $VERSION, digits(version))
+    if channels[$WAKE_ALL] then call('SET', $WAKE_VERSION, digits(version)) end
   end
   -- A replica need not wake for what it did itself.
   for channel in pairs(channels) do call('PUBLISH', channel, channel == $WAKE_ALL and input.replica or '') end

@@ -30,7 +30,7 @@ local function credit(worker, reservation, ids)
     end
   end
   if reservation.mutexes and not next(reservation.mutexes) then reservation.mutexes = nil end
-  for i, queue in ipairs(call('HMGET', $PARKED, unpack(ids))) do
+  for i, queue in ipairs(call('EXISTS', $PARKED) == 1 and call('HMGET', $PARKED, unpack(ids)) or {}) do
     if queue then
       call('HDEL', $PARKED, ids[i])
       admit(queue, ids[i])
@@ -74,8 +74,8 @@ local function release(worker, reservation, ids)
   local names, keys = {}, {}
   for i, id in ipairs(ids) do
     names[i] = id .. ':' .. reservation.token
-    keys[i] = $RQ_EXECUTION .. names[i]
-    redis.pcall('ZREM', $RQ_EXECUTIONS .. id, reservation.token)
+    -- A job has one live attempt, so its registry of executions lists no other.
+    keys[2 * i - 1], keys[2 * i] = $RQ_EXECUTION .. names[i], $RQ_EXECUTIONS .. id
   end
   call('DEL', unpack(keys))
   call('ZREM', $RQ_STARTED .. reservation.queue, unpack(names))

@@ -3,16 +3,21 @@ local TOMBSTONE = '\0makeroom:removed'
 
 local function remove_at(list, offsets)
   if #offsets == 0 then return end
-  local nearest, furthest = math.min(unpack(offsets)), math.max(unpack(offsets))
-  for _, offset in ipairs(offsets) do call('LSET', list, offset, TOMBSTONE) end
+  local nearest, furthest = math.huge, 0
+  for _, offset in ipairs(offsets) do
+    call('LSET', list, offset, TOMBSTONE)
+    nearest, furthest = math.min(nearest, offset), math.max(furthest, offset)
+  end
   local from_head = furthest <= call('LLEN', list) - nearest
   call('LREM', list, from_head and #offsets or -#offsets, TOMBSTONE)
 end
 
+-- In any order.
 local function starts_with(list, ids)
-  local head = call('LRANGE', list, 0, #ids - 1)
-  for i, id in ipairs(ids) do
-    if head[i] ~= id then return false end
+  local head = {}
+  for _, id in ipairs(call('LRANGE', list, 0, #ids - 1)) do head[id] = true end
+  for _, id in ipairs(ids) do
+    if not head[id] then return false end
   end
   return true
 end

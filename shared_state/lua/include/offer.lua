@@ -70,7 +70,6 @@ local function debit(worker, place, ids)
   worker.ledger[#worker.ledger + 1] = reservation
   worker.free = worker.free - #ids * place.need
   save_worker(worker)
-  wake($BELL .. worker.session)
   return reservation
 end
 
@@ -102,7 +101,9 @@ local function offer_jobs(place)
     ids = call('ZRANGE', $WAITING .. place.class, 0, wanted - 1)
   end
   if #ids > 0 then ids = park_unreleased(place, ids) end
-  if #ids > 0 then debit(worker, place, ids) end
+  if #ids == 0 then return 0 end
+  debit(worker, place, ids)
+  wake($BELL .. worker.session)
   return #ids
 end
 
@@ -135,7 +136,9 @@ local function offer_gang(place)
   end
   local gang, offered = { offer = place.class .. digits(now_us), workers = names }, 0
   for _, part in ipairs(place.members) do
-    debit(load_worker(part[1]), place, { unpack(ids, offered + 1, offered + part[2]) }).gang = gang
+    local worker = load_worker(part[1])
+    debit(worker, place, { unpack(ids, offered + 1, offered + part[2]) }).gang = gang
+    wake($BELL .. worker.session)
     offered = offered + part[2]
   end
   mark_offered(place.class, true)

@@ -1,10 +1,11 @@
 -- Releases ended attempts, and first writes those that are plain successes as RQ's `handle_job_success` would.
 --@include ledger
 --@include fence
+local expiries = {}
 
-local function write_success(worker, id, token, usage, success)
-  local key, results = $RQ_JOB .. id, $RQ_RESULTS .. id
-  local value, ttl, started_date, ended_date, started, ended, has_dependencies = unpack(success)
+local function write_success(worker, id, reservation, usage, success)
+  local key, results, token, started = $RQ_JOB .. id, $RQ_RESULTS .. id, reservation.token, reservation.taken_at
+  local value, ttl, started_date, ended_date, ended, has_dependencies = unpack(success)
   call('HSET', key, 'status', 'finished', 'started_at', started_date, 'ended_at', ended_date,
     'last_heartbeat', ended_date, $JOB_TOKEN, '', $JOB_USAGE, usage)
   if value then
@@ -21,7 +22,8 @@ local function write_success(worker, id, token, usage, success)
   call('EXPIRE', results, ttl)
   call('EXPIRE', key, ttl)
   if has_dependencies then call('EXPIRE', $RQ_JOB .. ':' .. id .. ':dependencies', ttl) end
-  return digits(clock[1] + ttl)
+  if not expiries[ttl] then expiries[ttl] = digits(clock[1] + ttl) end
+  return expiries[ttl]
 end
 
 local function settle_reservation(worker, reservation, endings, unsettled)
@@ -40,9 +42,9 @@ local function settle_reservation(worker, reservation, endings, unsettled)
       unsettled[#unsettled + 1] = { id, token }
       id = nil
     else
-      finished[#finished + 1] = write_success(worker, id, token, usage, success)
+      finished[#finished + 1] = write_success(worker, id, reservation, usage, success)
       finished[#finished + 1] = id
-      seconds = seconds + success[8]
+      seconds = seconds + success[7]
     end
     ended[#ended + 1] = id
   end
@@ -53,15 +55,19 @@ local function settle_reservation(worker, reservation, endings, unsettled)
     count('outcomes:finished', #finished / 2)
   end
   release(worker, reservation, ended)
+  return #ended
 end
 
 -- Returns the attempts that stay reserved until RQ's own code has settled them: successes that have dependents,
--- and attempts whose outcome was never written, or was lost.
+-- and attempts whose outcome was never written, or was lost. Then how many jobs of each class it has released.
 local function settle(worker, endings_by_token)
-  local unsettled = {}
+  local unsettled, released = {}, {}
   for _, reservation in ipairs(worker.ledger) do
     local endings = reservation.token and endings_by_token[reservation.token]
-    if endings then settle_reservation(worker, reservation, endings, unsettled) end
+    if endings then
+      local class = reservation.class
+      released[class] = (released[class] or 0) + settle_reservation(worker, reservation, endings, unsettled)
+    end
   end
-  return unsettled
+  return unsettled, released
 end

@@ -66,21 +66,39 @@ local function write_started(worker, reservation)
   call('ZADD', $RQ_STARTED .. reservation.queue, unpack(started))
   call('SADD', $RQ_WORKER .. worker.name .. ':executions', unpack(names))
   reservation.token, reservation.since, reservation.renewed = token, now, now
+  reservation.taken_at = input.timestamp
   reservation.request, reservation.gang, reservation.accepted = nil, nil, nil
   save_worker(worker)
 end
 
-local function start(worker, reservation)
-  -- Taking an id out of the list is what keeps a stock worker from running it too.
-  local missing = {}
-  for id in pairs(unlist(reservation.queue, reservation.jobs)) do
-    forget(reservation.queue, id)
-    missing[#missing + 1] = id
+-- Taking an id out of its list is what keeps a stock worker from running it too. Returns those that were not listed.
+local function unlist_together(reservations)
+  local by_queue, missing = {}, {}
+  for _, reservation in ipairs(reservations) do
+    local ids = by_queue[reservation.queue] or {}
+    by_queue[reservation.queue] = ids
+    for _, id in ipairs(reservation.jobs) do ids[#ids + 1] = id end
   end
-  credit(worker, reservation, missing)
-  if #reservation.jobs == 0 then return end
-  leave_index(reservation)
-  write_started(worker, reservation)
+  for queue, ids in pairs(by_queue) do
+    for id in pairs(unlist(queue, ids)) do
+      forget(queue, id)
+      missing[id] = true
+    end
+  end
+  return missing
+end
+
+local function start(worker, reservations)
+  local missing = unlist_together(reservations)
+  for _, reservation in ipairs(reservations) do
+    for _, id in ipairs(next(missing) and reservation.jobs or {}) do
+      if missing[id] then credit(worker, reservation, { id }) end
+    end
+    if #reservation.jobs > 0 then
+      leave_index(reservation)
+      write_started(worker, reservation)
+    end
+  end
 end
 
 local function decline(worker, reservation, ids, was_idle)
@@ -110,14 +128,14 @@ local function accept_gang_part(worker, reservation)
     if #changed > 0 or not takes_work(part[1]) then return withdraw(worker, reservation) end
   end
   for _, part in ipairs(parts) do
-    start(part[1], part[2])
+    start(part[1], { part[2] })
     wake($BELL .. part[1].session)
   end
 end
 
--- Takes what fits into the memory that is really free, and no more than `allowance` jobs.
-local function answer_offer(worker, reservation, allowance)
-  local was_idle, offered = not is_running_jobs(worker), #reservation.jobs
+-- Adds to `taken` what fits into the memory that is really free, and no more than `allowance` jobs.
+local function answer_offer(worker, reservation, allowance, taken)
+  local was_idle, offered = #taken == 0 and not is_running_jobs(worker), #reservation.jobs
   local fitting = reservation.need == 0 and offered or math.max(0, math.floor(worker.free / reservation.need))
   if reservation.gang then
     if fitting < offered then return decline(worker, reservation, reservation.jobs, was_idle) end
@@ -132,23 +150,24 @@ local function answer_offer(worker, reservation, allowance)
   end
   take_back(worker, reservation, { unpack(reservation.jobs, math.min(allowance, offered) + 1) })
   worker.free = worker.free - #reservation.jobs * reservation.need
-  if #reservation.jobs > 0 then start(worker, reservation) end
+  if #reservation.jobs > 0 then taken[#taken + 1] = reservation end
 end
 
 local function answer_offers(worker)
-  local allowance, suspended = input.allowance or math.huge, nil
+  local allowance, taken, suspended = input.allowance or math.huge, {}, nil
   for _, reservation in ipairs(worker.ledger) do
     if not reservation.token and #reservation.jobs > 0 then
       if suspended == nil then suspended = call('EXISTS', $RQ_SUSPENDED) == 1 end
       if suspended or not takes_work(worker) then
         withdraw(worker, reservation)
       elseif not reservation.accepted then
-        answer_offer(worker, reservation, allowance)
+        answer_offer(worker, reservation, allowance, taken)
       end
       allowance = math.max(0, allowance - #reservation.jobs)
       if #reservation.jobs > 0 then worker.last_queue = reservation.queue end
     end
   end
+  start(worker, taken)
 end
 
 local function renew_attempts(worker)
