@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
 import time
@@ -27,6 +28,12 @@ def _distinct_sizes(bench, count):
         {"makeroom": {"memory": f"{64 + n % 100}m", "cpus": 0.5 + n // 100 / 100}} for n in range(count)
     )
     queue.enqueue_many([queue.prepare_data(work.nothing, meta=request) for request in requests])
+
+
+def _mixed(bench, count):
+    queue, functions = bench.queue(), [(work.nothing, []), (work.first_line, []), (work.echo, ["word"])]
+    calls = random.Random(1).choices(functions, k=count)
+    queue.enqueue_many([queue.prepare_data(*call, meta=SMALL) for call in calls])
 
 
 def _commands(bench, count):
@@ -62,6 +69,7 @@ def _stock_rate(bench, prepare, attempts):
 
 
 LOADS = {
+    "three brief functions in random order": (_mixed, 20_000),
     "jobs that fail": (lambda bench, n: bench.enqueue_many(n, work.fail), 2000),
     "attempts of jobs that retry": (
         lambda bench, n: bench.enqueue_many(n // 4, work.fail, retry=Retry(3)),

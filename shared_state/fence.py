@@ -18,6 +18,7 @@ from shared_state.errors import MakeroomError
 from shared_state.scripts import Call, run
 
 _LARGEST_VALUE = 512 << 20
+_NO_DEPENDENTS = 2
 _READS = {"HGET", "HGETALL", "SMEMBERS", "EXISTS", "ZRANGE", "ZSCORE"}
 
 
@@ -46,6 +47,7 @@ class FencedRedis(Redis):
         super().__init__(connection_pool=redis.connection_pool)
         self.claim = claim
         self.is_committed = False
+        self.may_have_dependents = True
         self._also = also
         self._deferred: list[tuple[Any, ...]] = []
         # RQ caches the server's version under this name, and would otherwise ask again for each job.
@@ -89,7 +91,7 @@ class FencedRedis(Redis):
             raise Interrupted(error) from None
         if not accepted:
             raise Refused
-        self.is_committed = True
+        self.is_committed, self.may_have_dependents = True, accepted != _NO_DEPENDENTS
 
 
 class _FencedPipeline(Pipeline):

@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from redis import Redis
 from redis.client import Pipeline
-from redis.exceptions import DataError, RedisError, ResponseError
+from redis.exceptions import DataError, NoPermissionError, RedisError, ResponseError
 from rq.executions import Execution
 from rq.job import Job, Retry
 from rq.queue import Queue
@@ -48,13 +48,17 @@ def is_current(fields: dict[bytes, bytes], token: str) -> bool:
 
 def patiently(action: Callable[[], Result]) -> Result:
     """Waits out an outage."""
+    is_told = False
     while True:
         try:
             return action()
         except RedisError as error:
             if not is_outage(error):
                 raise
-            log.debug("waiting for Redis: %s", error)
+            # The worker reports an outage, but may know nothing of a refusal.
+            if isinstance(error, NoPermissionError) and not is_told:
+                log.warning("waiting until Redis allows this: %s", error)
+                is_told = True
             time.sleep(0.25)
 
 
@@ -81,6 +85,11 @@ class RqWorker(BaseWorker):
     def _set_connection(self, connection: Redis) -> Redis:
         # RQ would raise the socket's timeout to minutes, for its blocking reads.
         return connection
+
+    def _enqueue_dependents_safely(self, queue: Queue, job: Job) -> None:
+        # Finding that there are none would take RQ three round trips.
+        if cast(FencedRedis, self.connection).may_have_dependents:
+            super()._enqueue_dependents_safely(queue, job)
 
 
 class _Uncounted(RqWorker):

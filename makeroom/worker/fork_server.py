@@ -19,6 +19,7 @@ import psutil
 from makeroom.limits import stop_containers, sweep
 from makeroom.limits.container_folder import remove_at_once
 from makeroom.worker import job_process, kernel
+from makeroom.worker.kernel import raw_signal
 from makeroom.worker.messages import Configure, Exited, Fork, Frames, Guard, Started, frame
 from makeroom.worker.performing import Performer
 
@@ -54,6 +55,7 @@ class ForkServer:
         self._remains: list[str] = []
         self._unsent = bytearray()
         self._woken, self._waker = socket.socketpair()
+        self._own_descriptors = [own.fileno() for own in (channel, self._woken, self._waker)]
 
     def run(self) -> None:
         kernel.adopt_orphans()
@@ -132,10 +134,8 @@ class ForkServer:
             return
         try:
             signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            for own in (self._channel, self._woken, self._waker):
-                own.close()
-            for descriptor in self._sockets:
+            raw_signal.signal(raw_signal.SIGCHLD, raw_signal.SIG_DFL)
+            for descriptor in (*self._own_descriptors, *self._sockets):
                 os.close(descriptor)
             job_process.serve(channel, self._performer, warm_up=warm_up)
         except BaseException:

@@ -11,6 +11,9 @@ from makeroom.worker.channel import Channel
 from makeroom.worker.messages import Configure, Exited, Fork, Guard, Message, Started, frame
 from shared_state.errors import BadInput, MakeroomError
 
+# A loaded host can take this long to remove containers.
+_CLEAN_UP_SECONDS = 100
+
 
 class Forker:
     def __init__(self, on_exit: Callable[[Exited], None], on_death: Callable[[], None]) -> None:
@@ -80,7 +83,7 @@ class Forker:
         """It then kills whatever is left, and ends."""
         self._channel.close()
         try:
-            self.process.wait(10)
+            self.process.wait(_CLEAN_UP_SECONDS)
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()

@@ -1,7 +1,6 @@
 """The process that a job runs in: once, or one job after another."""
 
 import os
-import signal
 import sys
 import time
 from contextlib import suppress
@@ -14,6 +13,7 @@ from makeroom.limits import CELL_VARIABLE
 from makeroom.telemetry.exporters import exporter_names
 from makeroom.worker import kernel
 from makeroom.worker.footprint import Footprint
+from makeroom.worker.kernel import raw_signal
 from makeroom.worker.messages import (
     SERIES_BELL,
     Conclude,
@@ -114,9 +114,9 @@ def serve(descriptor: int, performer: Performer, *, warm_up: bool) -> NoReturn:
     kernel.adopt_orphans()
     kernel.die_with_parent()
     # As under a stock worker.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    os.environ[CELL_VARIABLE] = str(os.getpid())
+    raw_signal.signal(raw_signal.SIGINT, raw_signal.SIG_IGN)
+    raw_signal.signal(raw_signal.SIGTERM, raw_signal.SIG_DFL)
+    kernel.set_variable(CELL_VARIABLE.encode(), b"%d" % os.getpid())
     link = performer.link = WorkerLink(descriptor)
     commands.will_settle = link.will_settle
     if _IS_TRACED:

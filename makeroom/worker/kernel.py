@@ -1,10 +1,12 @@
 """Process controls that Linux has and Python does not wrap. Elsewhere most do nothing."""
 
+import _signal  # type: ignore[import-not-found]
 import ctypes
 import os
-import signal
 import sys
 
+# `signal` without its enums, which cost ten times the system call, and a new process some dozens of copied pages.
+raw_signal = _signal
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
 _libc = ctypes.CDLL(None)
 _prctl = _libc.prctl if sys.platform == "linux" else None
@@ -20,11 +22,11 @@ def adopt_orphans() -> None:
 
 def die_with_parent() -> None:
     if _prctl:
-        _prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL), 0, 0, 0)
+        _prctl(_SET_PARENT_DEATH_SIGNAL, raw_signal.SIGKILL, 0, 0, 0)
 
 
 def set_variable(name: bytes, value: bytes) -> None:
-    """For one that changes with each job: through `os.environ`, glibc would keep every value for ever."""
+    """Cheaper than `os.environ`, through which glibc also keeps every value that a variable has had."""
     entry = name + b"=" + value
     _putenv(entry)
     _variables[name] = entry

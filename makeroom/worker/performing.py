@@ -8,7 +8,7 @@ import zlib
 from datetime import datetime
 from functools import partial
 from importlib import import_module
-from types import SimpleNamespace
+from types import SimpleNamespace, TracebackType
 from typing import Any, Protocol
 
 import msgspec
@@ -76,6 +76,13 @@ class Outcome(Struct, frozen=True):
 
 _SETTLED = Outcome()
 _NO_LINK = SimpleNamespace(job_has_ended=lambda: None)
+
+
+def _past_our_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """They tell the job's author nothing, and RQ would spend a quarter of a failure's time on formatting them."""
+    while traceback and traceback.tb_next and traceback.tb_frame.f_globals.get("__package__") == __package__:
+        traceback = traceback.tb_next
+    return traceback
 
 
 class Performer(RqWorker, Worker):
@@ -230,8 +237,9 @@ class Performer(RqWorker, Worker):
                     return True
                 self._plain_ttl = None
             self._finalize_success(job, self._queue_of(job), None, result)  # type: ignore[arg-type]
-        except BaseException:
-            self._finalize_failure(job, self._queue_of(job), None, sys.exc_info())  # type: ignore[arg-type]
+        except BaseException as error:
+            exc_info = type(error), error, _past_our_frames(error.__traceback__)
+            self._finalize_failure(job, self._queue_of(job), None, exc_info)  # type: ignore[arg-type]
         return True
 
     def _read(

@@ -1,6 +1,5 @@
 """RQ's job and timeout as a job process uses them: cheap to set up, and safe for the job to save."""
 
-import _signal  # type: ignore[import-not-found]
 import asyncio
 import threading
 import zlib
@@ -16,6 +15,7 @@ from rq.job import Job, JobStatus
 from rq.timeouts import UnixSignalDeathPenalty
 from rq.utils import import_attribute, import_job_class
 
+from makeroom.worker.kernel import raw_signal
 from shared_state import keys
 from shared_state.inert import AnyIdJob
 from shared_state.scripts import Call, run
@@ -145,18 +145,18 @@ def running_job_class(chosen: str | type[Job] | None) -> type[Job]:
 
 
 class QuickDeathPenalty(UnixSignalDeathPenalty):
-    """`signal.signal` spends ten times its system call on turning the old handler into an enum."""
+    """Leaves its handler in place from one job to the next."""
 
     _current: ClassVar["QuickDeathPenalty"]
 
     def setup_death_penalty(self) -> None:
         QuickDeathPenalty._current = self
-        if _signal.getsignal(_signal.SIGALRM) is not _time_is_up:
-            _signal.signal(_signal.SIGALRM, _time_is_up)
-        _signal.alarm(self._timeout)
+        if raw_signal.getsignal(raw_signal.SIGALRM) is not _time_is_up:
+            raw_signal.signal(raw_signal.SIGALRM, _time_is_up)
+        raw_signal.alarm(self._timeout)
 
     def cancel_death_penalty(self) -> None:
-        _signal.alarm(0)
+        raw_signal.alarm(0)
 
 
 def _time_is_up(number: int, frame: object) -> None:

@@ -27,6 +27,12 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("makeroom")
 _SETTLING_PAUSE = 1
+_SETTLED_TOGETHER = 0.03
+
+
+def _call_each(actions: list[Callable[[], None]]) -> None:
+    for action in actions:
+        action()
 
 
 @lru_cache(maxsize=1024)
@@ -108,14 +114,21 @@ class Supervisor:
         self._settlements.put((attempt, then))
 
     def _settle_in_turn(self) -> None:
+        settled: list[Callable[[], None]] = []
         while True:
             attempt, then = self._settlements.get()
+            if not settled:
+                began = time.monotonic()
             try:
                 self._settle(attempt)
             except Exception:
                 log.exception("cannot settle job %s, and will try again", attempt.run.job)
                 time.sleep(_SETTLING_PAUSE)
-            self._loop.call_soon_threadsafe(then)
+            settled.append(then)
+            # Together, since a report for each would cost as much as settling it.
+            if self._settlements.empty() or time.monotonic() - began > _SETTLED_TOGETHER:
+                self._loop.call_soon_threadsafe(_call_each, settled)
+                settled = []
 
     def _settle(self, attempt: Attempt) -> None:
         run = attempt.run

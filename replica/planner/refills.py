@@ -12,10 +12,10 @@ _MAX_CLASSES = 32
 
 def refills(snapshot: Snapshot, decisions: Sequence[Decision]) -> list[Refill]:
     """For the workers that a pass has given jobs. A refill starts only what the next pass would."""
-    if snapshot.urgent or snapshot.config.hold.policy == "fifo":
-        return []
     places = [decision for decision in decisions if isinstance(decision, Place)]
     placed = sum(place.count for place in places)
+    if not places or snapshot.urgent or snapshot.config.hold.policy == "fifo":
+        return []
     rooms = [snapshot.rooms[name] for name in dict.fromkeys(place.worker for place in places)]
     classes: dict[Group, tuple[tuple[str, Terms], ...]] = {}
     for group in {room.group for room in rooms}:

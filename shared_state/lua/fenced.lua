@@ -1,7 +1,7 @@
 -- Runs the commands with which RQ's own code settles a job, if the caller still may.
 -- Input: job and token; then `lapsed`, a worker that must still be without a lease, or `waiting`, the queue and
 -- class of a job that has not started. The commands follow as raw arguments, `input.lengths` words each.
--- Returns 1, also for a repeat, or 0.
+-- Returns 0 if it may not. Otherwise, also for a repeat, 1; or 2 if the job is known to have no dependents.
 --@include index
 --@include list
 --@include fence
@@ -58,5 +58,6 @@ if status == 'failed' or status == 'stopped' then
 end
 if call('EXISTS', key .. ':dependents') == 1 or call('HEXISTS', key, 'rate_limit_key') == 1 then
   call('ZADD', $FOLLOW_UPS, now, id)
+  return 1
 end
-return 1
+return 2
