@@ -62,7 +62,7 @@ class Fleet(GangMethods):
 
     def submit_file(self, path: str | os.PathLike[str]) -> list[str]:
         """Enqueue a file of jobs, all or none, and return their ids in the file's order."""
-        return self.submit(read_jobs(path))
+        return self.submit(read_jobs(path).specs)
 
     def submit(self, specs: Sequence[JobSpec]) -> list[str]:
         return Submission(self.connection, specs).enqueue()

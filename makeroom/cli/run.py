@@ -35,8 +35,11 @@ def command(
         raise click.UsageError(
             "`run` starts its own server. For another fleet, use `submit --file FILE --wait`."
         )
-    specs, settings = read_jobs(file), read_settings(config) if config else {}
+    specs, max_budget = read_jobs(file)
+    settings = read_settings(config) if config else {}
     shape = read_shape(queues=tuple(dict.fromkeys(spec.queue for spec in specs)), **options)
+    if max_budget:
+        shape = shape.within(max_budget)
     check_fit(specs, file, parse_config(settings), shape.profile())
     if logs:
         make_folder(logs)

@@ -60,7 +60,7 @@ def _read(words: tuple[str, ...], file: str | None, shell: bool, options: dict[s
     if file is not None:
         if words or options or shell:
             raise click.UsageError("With --file, each job's command and options go on its line in the file.")
-        return read_jobs(file)
+        return read_jobs(file).specs
     if not words:
         raise click.UsageError("Give a command, as in `makeroom submit --memory 2g -- make app`, or --file.")
     return [parse_spec({"command": " ".join(words) if shell else words, **options})]

@@ -41,6 +41,14 @@ class Shape(NamedTuple):
             raise BadInput(f"this host is too small to divide among {self.workers:,} workers; ask for fewer")
         return Profile(Size(memory, cpus, self.resources), self.queues, self.labels)
 
+    def within(self, limit: Size) -> "Shape":
+        """Cuts down what the host would give each worker. A stated budget stays."""
+        budget = self.profile().budget
+        return self._replace(
+            memory=self.memory or min(budget.memory, limit.memory),
+            cpus=self.cpus or min(budget.cpus, limit.cpus),
+        )
+
     def describe(self) -> str:
         return f"{counted(self.workers, 'worker')} of {describe_size(self.profile().budget)}"
 

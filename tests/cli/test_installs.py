@@ -24,8 +24,7 @@ def test_an_install_runs_the_example_outside_the_checkout(tmp_path, monkeypatch,
     run("uv", "pip", "install", "--quiet", "--python", "venv", package, cwd=tmp_path)
     shutil.copy(ROOT / "examples" / "build.jsonl", tmp_path)
 
-    # The budget of a small laptop, so that room must be made whatever the host.
-    summary = run("venv/bin/makeroom", "run", "build.jsonl", "--memory", "2g", "--cpus", "2", cwd=tmp_path)
+    summary = run("venv/bin/makeroom", "run", "build.jsonl", cwd=tmp_path)
 
     assert "Made room for link" in summary
     assert "42 jobs finished in" in summary

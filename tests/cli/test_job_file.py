@@ -31,6 +31,7 @@ FIRST = {"command": "true", "name": "first"}
         ({"command": "a", "retries": -1}, "retries"),
         ({"command": "a", "after": ["last"]}, "no earlier line has the name 'last'"),
         ({"command": "a", "name": "me", "after": "me"}, "no earlier line"),
+        ({"max_budget": {"memory": "2g", "cpus": 2}}, "alone on the first line"),
         (FIRST, "already the name of line 1"),
         pytest.param("[" * 100_000, "nested too deeply", id="deep"),
         pytest.param({"command": "x" * MAX_LINE}, "longer than the limit", id="long"),
@@ -39,6 +40,20 @@ FIRST = {"command": "true", "name": "first"}
 def test_a_broken_line_is_named(job_file, job, message):
     with pytest.raises(BadInput, match=f"jobs.jsonl, line 3: .*{message}"):
         read_jobs(job_file(FIRST, "", job, {"command": "true", "name": "last"}))
+
+
+@pytest.mark.parametrize(
+    ("first", "message"),
+    [
+        ({"max_budget": "2g"}, "write it alone"),
+        ({"max_budget": {"memory": "2g", "cpus": 2, "gpu": 1}}, "write it alone"),
+        ({"max_budget": {"memory": "2g", "cpus": 2}, "command": "a"}, "write it alone"),
+        ({"max_budget": {"memory": "lots", "cpus": 2}}, "'lots' is not a size"),
+    ],
+)
+def test_a_broken_max_budget_is_named(job_file, first, message):
+    with pytest.raises(BadInput, match=f"line 1: max_budget.*{message}"):
+        read_jobs(job_file(first, FIRST))
 
 
 def test_a_file_saved_on_windows_reads_the_same(job_file):

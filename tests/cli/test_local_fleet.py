@@ -12,8 +12,10 @@ from redis import AuthenticationError, Redis
 from makeroom import Fleet
 from makeroom.cli.common import resolve_url
 from makeroom.local.fleet import Shape
+from shared_state.records import Size
 from tests.cli.processes import wait_until_gone
 from tests.harness import wait_until
+from tests.harness.cluster import ROOT
 
 SMALL = {"memory": "64m", "cpus": 1}
 
@@ -100,6 +102,22 @@ def test_workers_divide_the_host():
     whole, part = Shape().profile().budget, Shape(workers=3).profile().budget
 
     assert (part.memory, part.cpus) == (whole.memory // 3, whole.cpus // 3)
+
+
+@pytest.mark.parametrize(
+    ("host", "options", "budget"),
+    [
+        (Size(128 << 10, 6400), [], "2 GiB and 2 CPUs"),
+        (Size(1024, 300), [], "1 GiB and 2 CPUs"),
+        (Size(128 << 10, 6400), ["--cpus", 8], "2 GiB and 8 CPUs"),
+    ],
+)
+def test_the_example_gets_a_small_worker_on_any_host(cli, monkeypatch, host, options, budget):
+    monkeypatch.setattr("makeroom.local.fleet.default_budget", lambda: host)
+    monkeypatch.setattr("makeroom.local.children.end_like_ctrl_c", lambda: None)
+    monkeypatch.setenv("PATH", "")  # with no server to start, it ends after saying what it would run
+
+    assert f"42 jobs on 1 worker of {budget}." in cli("run", ROOT / "examples/build.jsonl", *options).err
 
 
 def test_up_refuses_a_port_in_use(spawn):
