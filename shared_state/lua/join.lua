@@ -16,8 +16,11 @@ if neighbour and is_alive(load_worker(neighbour)) then return { 'place', neighbo
 -- The attempts of an earlier process under this name are reaped under another.
 local function set_aside(worker)
   mark_lost(worker)
+  leave_place(worker)
   if #worker.ledger == 0 then return end
-  worker.former_name, worker.name, worker.place = worker.name, worker.name .. '~' .. worker.session:sub(1, 8), nil
+  -- One process can rejoin, and so lose its name twice.
+  local suffix = redis.sha1hex(worker.session .. digits(worker.sequence)):sub(1, 8)
+  worker.former_name, worker.name = worker.name, worker.name .. '~' .. suffix
   call('HSET', $WORKER .. worker.name, 'profile', call('HGET', $WORKER .. input.name, 'profile'))
   call('ZADD', $WORKERS, worker.lease_end, worker.name)
   for _, reservation in ipairs(worker.ledger) do
@@ -33,6 +36,7 @@ end
 local worker = {
   name = input.name, session = input.session, place = input.place, queues = input.queues, budget = input.budget,
   ledger = {}, sequence = input.sequence, free = input.free, renewed = now, lease_end = now + input.lease,
+  joined_after = tonumber(call('GET', $VERSION) or 0),
 }
 call('DEL', $RQ_WORKER .. worker.name, $RQ_WORKER .. worker.name .. ':executions')
 call('HSET', $WORKER .. worker.name, 'profile', input.profile)

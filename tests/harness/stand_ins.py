@@ -21,26 +21,30 @@ from shared_state.units import parse_memory
 HOUR = 3_600_000
 
 
-def _success():
+def plain_success():
     now = datetime.now(UTC)
     date, timestamp = rq_date(now), repr(now.timestamp())
     return msgspec.Raw(msgspec.msgpack.encode(Success(False, "500", date, date, timestamp, False, 0.0)))
 
 
 class StandInWorker:
-    def __init__(self, redis, name, memory="20g", cpus=64, *, resources=(), lease=HOUR, **profile):
+    def __init__(self, redis, name, memory="20g", cpus=64, *, resources=(), lease=HOUR, place="", **profile):
+        """With a `place`, it has that host's memory as its budget."""
         self.redis, self.name, self.lease = redis, name, lease
         self.budget = Size(parse_memory(memory), cpus * 100, resources)
         self.session = Session(name, Profile(self.budget, **profile))
         self.free = 1 << 30  # MiB that it reports as really free
         self.running = {}  # job -> token
         self.report = WorkerReport(
-            "host", name, self.budget.memory, self.budget.cpus, False, "watchdog", [], "", {}
+            "host", place or name, self.budget.memory, self.budget.cpus, bool(place), "watchdog", [], "", {}
         )
-        assert not run(redis, self.session.join(lease, self.free, self.report))
+        self.join()
+
+    def join(self):
+        assert not run(self.redis, self.session.join(self.lease, self.free, self.report))
 
     def call(self, finished=(), beat=False, **report):
-        endings, success = {}, _success()
+        endings, success = {}, plain_success()
         for job in finished:
             endings.setdefault(self.running.pop(job), []).append((job, "1 1 1 1", success))
         report = Report(self.free, endings=endings, **report)

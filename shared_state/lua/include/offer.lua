@@ -33,9 +33,10 @@ local function project_room(place)
   return place.max_running - (call('HGET', $RUNNING, place.project) or 0)
 end
 
--- A hold that the planner has not seen keeps everything out.
+-- A hold that the planner has not seen keeps everything out. So does a successor, whose profile may be another.
 local function is_open(worker, seen_hold)
   return takes_work(worker) and (not worker.hold or worker.hold.job == seen_hold)
+    and not (input.version and input.version <= worker.joined_after)
 end
 
 local function debit(worker, place, ids)

@@ -20,13 +20,18 @@ local function save_worker(worker)
   touch('w' .. worker.name)
 end
 
+local function leave_place(worker)
+  if worker.place and call('HGET', $PLACES, worker.place) == worker.name then
+    call('HDEL', $PLACES, worker.place)
+  end
+  worker.place = nil
+end
+
 local function delete_worker(worker)
   loaded[worker.name], unsaved[worker.name] = false, nil
   call('DEL', $WORKER .. worker.name)
   call('ZREM', $WORKERS, worker.name)
-  if worker.place and call('HGET', $PLACES, worker.place) == worker.name then
-    call('HDEL', $PLACES, worker.place)
-  end
+  leave_place(worker)
   touch_gone('w' .. worker.name)
   wake($WAKE_ALL)
 end
