@@ -5,6 +5,7 @@ import logging
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -28,11 +29,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("makeroom")
 _SETTLING_PAUSE = 1
 _SETTLED_TOGETHER = 0.03
-
-
-def _call_each(actions: list[Callable[[], None]]) -> None:
-    for action in actions:
-        action()
 
 
 @lru_cache(maxsize=1024)
@@ -64,6 +60,7 @@ class Supervisor:
         self._is_guarding = False
         self._loop = asyncio.get_running_loop()
         self._settlements: queue.SimpleQueue[tuple[Attempt, Callable[[], None]]] = queue.SimpleQueue()
+        self._settled: deque[Callable[[], None]] = deque()  # what is to follow each, on the loop's thread
         threading.Thread(target=self._settle_in_turn, name="settling", daemon=True).start()
 
     def start(self, taken: list[StoredReservation], hashes: list[bytes], taken_at: float) -> None:
@@ -114,21 +111,26 @@ class Supervisor:
         self._settlements.put((attempt, then))
 
     def _settle_in_turn(self) -> None:
-        settled: list[Callable[[], None]] = []
         while True:
             attempt, then = self._settlements.get()
-            if not settled:
-                began = time.monotonic()
             try:
                 self._settle(attempt)
             except Exception:
                 log.exception("cannot settle job %s, and will try again", attempt.run.job)
                 time.sleep(_SETTLING_PAUSE)
-            settled.append(then)
+            self._settled.append(then)
             # Together, since a report for each would cost as much as settling it.
-            if self._settlements.empty() or time.monotonic() - began > _SETTLED_TOGETHER:
-                self._loop.call_soon_threadsafe(_call_each, settled)
-                settled = []
+            if self._settlements.empty():
+                self._loop.call_soon_threadsafe(self._pass_on_settled)
+            elif len(self._settled) == 1:
+                # By the loop's timer, since the next may have to wait for Redis.
+                self._loop.call_soon_threadsafe(
+                    self._loop.call_later, _SETTLED_TOGETHER, self._pass_on_settled
+                )
+
+    def _pass_on_settled(self) -> None:
+        while self._settled:
+            self._settled.popleft()()
 
     def _settle(self, attempt: Attempt) -> None:
         run = attempt.run

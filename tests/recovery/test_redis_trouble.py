@@ -1,13 +1,23 @@
+import asyncio
 import signal
+import time
+from contextlib import closing
+from functools import partial
 
 import pytest
 from redis.exceptions import OutOfMemoryError
-from rq import Retry
+from rq import Queue, Retry
 
+from makeroom.worker.attempt import Attempt
+from makeroom.worker.messages import Run
+from makeroom.worker.supervisor import Supervisor
+from makeroom.worker.verdicts import STOPPED
 from shared_state.listener import own_connection
+from shared_state.records import Size, Terms
 from shared_state.scripts import script
 from tests.harness import jobs, wait_until
 from tests.harness.faults import DURABLE, is_gone
+from tests.harness.stand_ins import StandInReplica, StandInWorker, plain_success
 from tests.recovery.support import RERUN, Gated, gated_then_fail, shorten_leases, through, wait_out
 
 
@@ -162,3 +172,29 @@ def test_an_idle_worker_can_be_stopped_while_redis_does_not_answer(cluster, prox
     worker.terminate()
 
     assert worker.wait(60) == 0
+
+
+def test_a_settlement_that_waits_for_redis_does_not_keep_back_those_before_it(redis):
+    worker = StandInWorker(redis, "w")
+    queue, replica = Queue(connection=redis), StandInReplica(redis)
+    killed, parent = (queue.enqueue(jobs.nothing, meta={"makeroom": {"cpus": 1}}) for _ in range(2))
+    queue.enqueue(jobs.nothing, depends_on=parent)
+    replica.step()
+    worker.exchange()
+    released = []
+
+    async def settle():
+        supervisor = Supervisor(redis, "w", None, None, lambda: None)
+        with closing(supervisor.pool):
+            redis.config_set("maxmemory", 1)
+            for job, verdict in ((killed, STOPPED), (parent, None)):
+                run = Run(job.id, worker.running[job.id], time.time(), b"")
+                attempt = Attempt(supervisor, run, Terms(Size(1, 1)), None)
+                attempt.verdict, attempt.success = verdict, plain_success()
+                supervisor.settle_inert(attempt, partial(released.append, job))
+            await asyncio.to_thread(wait_until, lambda: released == [killed])
+            redis.config_set("maxmemory", 0)
+            await asyncio.to_thread(wait_until, lambda: released == [killed, parent])
+
+    asyncio.run(settle())
+    assert (killed.get_status(), parent.get_status()) == ("stopped", "finished")
