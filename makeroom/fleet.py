@@ -31,6 +31,8 @@ class Fleet(GangMethods):
     """Everything that the command line does. Reports give memory in bytes and times in seconds."""
 
     def __init__(self, connection: Redis) -> None:
+        if isinstance(connection, str):
+            raise BadInput("Fleet takes a Redis connection; for a URL, use Fleet.from_url")
         if connection.get_encoder().decode_responses:
             raise BadInput("RQ stores bytes, so give Fleet a connection without decode_responses=True")
         check_server(connection)
@@ -69,7 +71,8 @@ class Fleet(GangMethods):
 
     def wait(self, job_ids: Iterable[str], timeout: float | None = None) -> dict[str, str]:
         """Each job's final status: RQ's, `gone`, or `skipped` when another of them kept it from running."""
-        ids = list(job_ids)
+        # A string is an iterable of strings too, and each of its letters would count as a job that is gone.
+        ids = [job_ids] if isinstance(job_ids, str) else list(job_ids)
         watch, patience, began = Watch(self.connection, ids), Patience(), time.monotonic()
         while True:
             with patience:

@@ -10,6 +10,7 @@ from shared_state import keys
 from shared_state.errors import BadInput
 from shared_state.operations import job_facts
 from shared_state.request import Request
+from tests.harness.faults import DURABLE
 
 
 def test_a_command_is_the_job_that_stock_rq_would_enqueue(cli, fleet, redis):
@@ -94,7 +95,7 @@ def test_waiting_finds_every_ending_among_many_jobs(fleet, redis, job_file):
     assert list(fleet.wait(ids).values()) == ["gone"] * 600 + ["canceled"] + ["skipped"] * 1199
 
 
-@pytest.mark.parametrize("server_options", [("--appendonly", "yes")])
+@pytest.mark.parametrize("server_options", [DURABLE])
 def test_waiting_outlasts_a_restart_of_the_server(fleet, server, redis):
     job_id = fleet.submit_command("true")
     server.kill()
@@ -104,6 +105,18 @@ def test_waiting_outlasts_a_restart_of_the_server(fleet, server, redis):
     fleet.cancel(job_id)
 
     assert fleet.wait([job_id]) == {job_id: "canceled"}
+
+
+def test_one_id_needs_no_list_to_be_waited_for(fleet):
+    job_id = fleet.submit_command("true")
+    fleet.cancel(job_id)
+
+    assert fleet.wait(job_id) == {job_id: "canceled"}
+
+
+def test_a_url_in_place_of_a_connection_is_refused(server):
+    with pytest.raises(BadInput, match="from_url"):
+        Fleet(server.url)
 
 
 def test_a_connection_that_decodes_is_refused(server):
