@@ -1,13 +1,5 @@
-import psutil
-
 from tests.harness import wait_until
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+from tests.harness.faults import is_gone
 
 
 def wait_until_gone(pids):

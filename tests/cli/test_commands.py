@@ -6,6 +6,7 @@ import sys
 from rq.job import Job
 
 from makeroom.output import HEAD_BYTES, TAIL_BYTES
+from shared_state import keys
 from tests.cli.processes import wait_until_gone
 from tests.harness import wait_until
 
@@ -96,7 +97,16 @@ def test_submit_wait_and_logs_on_a_fleet(cli, fleet, cluster, job_file, tmp_path
     (tmp_path / "gate").touch()
     assert list(chunks) == [b"late\n"]
 
-    hog = "import time; print('growing', flush=True); time.sleep(0.2); held = b'x' * (400 << 20); time.sleep(60)"
+    # A killed job keeps only the output that had been sent.
+    hog = f"""
+import time, redis
+print("growing", flush=True)
+server = redis.Redis.from_url({cluster.url!r})
+while not any(b"growing" in server.get(key) for key in server.keys({keys.output("*")!r})):
+    time.sleep(0.02)
+held = b"x" * (400 << 20)
+time.sleep(60)
+"""
     path = job_file(
         {"command": [sys.executable, "-c", hog], "name": "hog", **SMALL},
         {"command": "true", "name": "child", "after": "hog", **SMALL},

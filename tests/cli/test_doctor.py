@@ -2,6 +2,7 @@ import shlex
 import signal
 import tomllib
 
+import psutil
 import pytest
 from rq import Worker
 
@@ -12,6 +13,7 @@ from replica.planner.matching import KnownWorkers
 from shared_state import keys
 from shared_state.config import parse_config
 from shared_state.records import Profile, Sample, Size
+from tests.harness import wait_until
 from tests.harness.server import Server, free_port
 
 
@@ -99,6 +101,9 @@ def test_doctor_names_what_is_amiss_and_writes_nothing(cli, fleet, cluster, redi
     cluster.configure('[projects.big]\nmemory = "1g"\nhost_share = 0.5')
     worker = cluster.worker("--limits", "watchdog", cpus=4000)
     worker.send_signal(signal.SIGSTOP)
+    # A heartbeat that is under way must land before the skew is set and the writes are counted.
+    wait_until(lambda: psutil.Process(worker.pid).status() == psutil.STATUS_STOPPED)
+    redis.ping()
     redis.hset(keys.WORKER + worker.name, "skew", -300_000)
     Worker(["default"], name="stock", connection=redis).register_birth()
     fleet.submit_command("true", queue="lonely queue")

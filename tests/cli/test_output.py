@@ -46,7 +46,7 @@ def test_head_and_tail_are_kept_however_the_bytes_arrive(redis, monkeypatch, see
     assert 0 < redis.ttl(keys.output("job")) <= 86_400
 
 
-@pytest.mark.parametrize("server_options", [("--appendonly", "yes")])
+@pytest.mark.parametrize("server_options", [DURABLE])
 def test_output_from_an_outage_arrives_afterwards(server, redis):
     with closing(OutputWriter(redis, "job")) as writer:
         writer.write(b"before ")
