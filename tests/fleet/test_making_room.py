@@ -1,7 +1,8 @@
-"""A large job behind an endless stream of small ones, on three replicas and four workers."""
+"""A large job behind an endless stream of small ones."""
 
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
 
@@ -20,23 +21,40 @@ while True:
     assert not any(module.startswith("makeroom") for module in sys.modules)
     time.sleep(0.02)
 """
+FLOOD = """
+import sys, time
+from redis import Redis
+from rq import Queue
+
+queue, meta = Queue(connection=Redis.from_url(sys.argv[1])), {"makeroom": {"memory": "40m", "cpus": 0.5}}
+while True:
+    while len(queue) < 1000:
+        queue.enqueue_many([queue.prepare_data("os.getpid", meta=meta, result_ttl=1)] * 500)
+    time.sleep(0.005)
+"""
+
+
+@contextmanager
+def producing(program, cluster):
+    with subprocess.Popen([sys.executable, "-c", program, cluster.url]) as producer:
+        try:
+            yield
+            assert producer.poll() is None
+        finally:
+            producer.kill()
 
 
 @pytest.fixture
 def replicas(cluster):
+    """Three, with four workers that a producer keeps full."""
     replicas = [cluster.replica(wait=False) for _ in range(3)]
     for _ in range(4):
         cluster.worker("--reuse-processes", memory="200m", wait=False)
-    producer = subprocess.Popen([sys.executable, "-c", PRODUCER, cluster.url])
-    try:
+    with producing(PRODUCER, cluster):
         wait_until(
             lambda: cluster.redis.hlen(keys.ATTEMPTS) == 20 and cluster.redis.zcard(keys.REPLICAS) == 3, 90
         )
         yield {replica.name: replica for replica in replicas}
-        assert producer.poll() is None
-    finally:
-        producer.kill()
-        producer.wait()
 
 
 def enqueue_large(cluster):
@@ -83,3 +101,24 @@ def test_killing_the_replica_of_the_held_worker_loses_nothing(cluster, replicas,
 
     cluster.wait_for(large, "finished")
     assert len(cluster.queue().failed_job_registry) == 0
+
+
+@pytest.mark.parametrize("queue", ["default", "high"])
+def test_a_large_job_gets_a_hold_and_starts_behind_a_flood_of_brief_ones(cluster, tmp_path, queue):
+    cluster.configure('hold.after = "100ms"')
+    for _ in range(2):
+        cluster.replica(wait=False)
+    cluster.worker("high", "default", "--reuse-processes", "-q", memory="400m")
+    # This keeps the worker from falling empty by chance before the hold is taken.
+    gate = tmp_path / "gate"
+    cluster.wait_for(cluster.enqueue(jobs.gated, gate), "started")
+    with producing(FLOOD, cluster):
+        wait_until(lambda: cluster.redis.hexists(keys.WORKER + "worker-1", "refill"), 90)
+        large = cluster.enqueue(jobs.nothing, queue=queue, needs={"memory": "400m"})
+        wait_until(lambda: large.id in cluster.snapshot().holds, 90)
+        gate.touch()
+
+        cluster.wait_for(large, "finished")
+        before = finished(cluster)
+        wait_until(lambda: finished(cluster) > before + 1000, 90)
+    assert cluster.counters()["holds:placed"] >= 1

@@ -2,6 +2,7 @@
 
 import json
 
+import psutil
 from rq import Callback
 
 from makeroom import Fleet
@@ -58,9 +59,12 @@ def test_a_process_that_died_while_idle_costs_no_job_its_attempt(cluster):
     fork_server = worker.descendants[0]
     # So that it cannot tell the worker in time.
     fork_server.suspend()
-    for process in fork_server.children():
+    wait_until(lambda: fork_server.status() == psutil.STATUS_STOPPED)
+    idle = fork_server.children()
+    assert first.return_value() in [process.pid for process in idle]
+    for process in idle:
         process.kill()
-    wait_until(lambda: is_gone(first.return_value()))
+    wait_until(lambda: all(is_gone(process.pid) for process in idle))
     second = cluster.enqueue(jobs.pid)
     cluster.wait_for(second, "started")
     fork_server.resume()

@@ -1,21 +1,14 @@
 import os
 import signal
 
-import psutil
 import pytest
 from rq import Callback, Retry
 from rq.command import send_stop_job_command
 
 from tests.harness import jobs, wait_until
+from tests.harness.faults import is_gone
 
 both_modes = pytest.mark.parametrize("mode", [[], ["--reuse-processes"]], ids=["fresh", "reused"])
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @both_modes
@@ -89,6 +82,10 @@ def test_jobs_go_only_to_workers_that_match(cluster, tmp_path):
             assert job.return_value() == worker
 
 
+def count_waiting(cluster):
+    return sum(waiting.count for waiting in cluster.snapshot().waiting.values())
+
+
 def test_order_is_priority_then_queue_then_age(cluster, tmp_path):
     log = tmp_path / "log"
     cluster.enqueue(jobs.record, log, "low", queue="low")
@@ -96,8 +93,9 @@ def test_order_is_priority_then_queue_then_age(cluster, tmp_path):
     cluster.enqueue(jobs.record, log, "new", queue="high")
     cluster.enqueue(jobs.record, log, "urgent", queue="low", needs={"priority": 1})
     cluster.replica()
-    wait_until(lambda: sum(waiting.count for waiting in cluster.snapshot().waiting.values()) == 4)
+    wait_until(lambda: count_waiting(cluster) == 4)
     cluster.enqueue(jobs.record, log, "front", queue="high", at_front=True)
+    wait_until(lambda: count_waiting(cluster) == 5)
     cluster.worker("high", "low", "--max-running", 1)
 
     wait_until(lambda: len(jobs.lines(log)) == 5)
@@ -167,8 +165,10 @@ def test_a_killed_worker_leaves_no_process(cluster, tmp_path):
 def test_a_worker_drains_on_sigterm_and_stops_its_jobs_at_the_end_of_its_grace(cluster, tmp_path):
     cluster.replica(wait=False)
     worker = cluster.worker("--grace", "2s")
-    short, endless = (cluster.enqueue(jobs.gated, tmp_path / gate) for gate in ("gate", "never"))
-    cluster.wait_for(endless, "started")
+    log = tmp_path / "log"
+    short, endless = (cluster.enqueue(jobs.gated, tmp_path / gate, log) for gate in ("gate", "never"))
+    # So that the grace is not spent on their imports.
+    wait_until(lambda: len(jobs.lines(log)) == 2)
     os.kill(worker.pid, signal.SIGTERM)
     wait_until(lambda: cluster.snapshot().workers[worker.name].draining)
     late = cluster.enqueue(jobs.nothing)
