@@ -40,7 +40,7 @@ class Success(Struct, array_like=True):
 Ending = tuple[str, str, msgspec.Raw | bool]
 
 
-class Report(Struct, omit_defaults=True):
+class Report(Struct):
     free: int
     excess: int = 0
     endings: dict[str, list[Ending]] = {}  # by token

@@ -11,16 +11,21 @@ if not worker or worker.session ~= input.session then return { pack({ standing =
 if input.sequence < worker.sequence then return redis.error_reply('ERR a later call has overtaken this one') end
 
 local function report_memory()
-  local excess = input.excess or 0
-  -- Free memory flickers. Replicas hear of it when it has moved enough to matter.
-  local drift = input.free - (worker.published_free or 0)
   local forgets_decline = worker.declined and input.free >= worker.declined
   if forgets_decline then worker.declined = nil end
-  if forgets_decline or math.abs(drift) > 8 + input.free / 100 or excess ~= (worker.excess or 0) then
+  if forgets_decline or input.excess ~= (worker.excess or 0) then save_worker(worker) end
+  if forgets_decline or input.excess < (worker.excess or 0) then wake($WAKE_OWNER .. worker.name) end
+  worker.free, worker.excess = input.free, input.excess
+end
+
+-- Free memory flickers. Replicas hear of what the offers have left of it when that has moved enough to matter.
+local function publish_free_memory()
+  local drift = worker.free - (worker.published_free or 0)
+  if math.abs(drift) > 8 + input.free / 100 then
     save_worker(worker)
-    if drift > 0 or excess < (worker.excess or 0) then wake($WAKE_OWNER .. worker.name) end
+    if drift > 0 then wake($WAKE_OWNER .. worker.name) end
   end
-  worker.free, worker.excess = input.free, excess
+  if touched['w' .. worker.name] then worker.published_free = worker.free end
 end
 
 local function change_standing()
@@ -55,14 +60,14 @@ if input.sequence > worker.sequence then
   refill_worker(worker, released)
   report_memory()
   answer_offers(worker)
-  add_samples(input.samples or {})
-  for counter, amount in pairs(input.counts or {}) do count(counter, amount) end
+  add_samples(input.samples)
+  for counter, amount in pairs(input.counts) do count(counter, amount) end
   if input.beat then
     register(worker, input.beat)
     renew_attempts(worker)
   end
   show_state()
-  if touched['w' .. worker.name] then worker.published_free = worker.free end
+  publish_free_memory()
 end
 save_quietly(worker)
 

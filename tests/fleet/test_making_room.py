@@ -17,7 +17,7 @@ from rq import Queue
 queue, rng = Queue(connection=Redis.from_url(sys.argv[1])), random.Random(0)
 while True:
     while len(queue) < 40:
-        queue.enqueue("time.sleep", rng.uniform(0.3, 1), meta={"makeroom": {"memory": "40m", "cpus": 0.5}})
+        queue.enqueue("time.sleep", rng.uniform(1, 2.5), meta={"makeroom": {"memory": "40m", "cpus": 0.5}})
     assert not any(module.startswith("makeroom") for module in sys.modules)
     time.sleep(0.02)
 """
@@ -68,7 +68,7 @@ def finished(cluster):
 def test_a_large_job_starves_without_holds_and_starts_with_one(cluster, replicas):
     cluster.configure('hold.policy = "off"')
     large, before = enqueue_large(cluster), finished(cluster)
-    wait_until(lambda: finished(cluster) > before + 150)
+    wait_until(lambda: finished(cluster) > before + 60)
     assert large.get_status() == "queued"
 
     cluster.configure('hold = { policy = "drain", after = "100ms" }')

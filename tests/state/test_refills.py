@@ -37,6 +37,19 @@ def test_ended_jobs_are_replaced_in_the_order_of_their_queue(stage, worker):
     assert stage.queue.job_ids == ["j5", "j6", "j7"]
 
 
+def test_a_replica_is_woken_only_when_room_is_left(stage, worker):
+    worker.free = 100_000
+    worker.exchange("j0", "j1")
+    with stage.redis.pubsub(ignore_subscribe_messages=True) as channel:
+        channel.subscribe(keys.WAKE_OWNER + "w")
+        channel.get_message(timeout=30)
+        for _ in range(3):
+            stage.redis.publish(keys.WAKE_OWNER + "w", "next")
+            worker.exchange(*worker.running)
+
+        assert [channel.get_message(timeout=30)["data"] for _ in range(4)] == [*[b"next"] * 3, b""]
+
+
 def test_a_repeated_call_refills_once(stage, worker):
     call = worker.call(["j0"])
 
