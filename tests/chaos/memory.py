@@ -15,6 +15,7 @@ from tests.harness.server import Server
 _ROUNDS, _WARM_ROUNDS, _LAST_ROUNDS = 10, 2, 3
 _CHUNK, _MOST_WAITING = 1000, 2000
 _ALLOWANCE_MIB = 4
+_RESULTS = keys.RQ_RESULTS.encode()
 # Copies jobs that RQ has made: its own producer would take longer than the fleet.
 _ENQUEUE = """
 for number = ARGV[3], ARGV[3] + ARGV[4] - 1 do
@@ -59,8 +60,7 @@ def _flood(cluster, first, count):
     wait_until(lambda: not redis.exists(queue.key, keys.ATTEMPTS), 120)
     wait_until(lambda: not redis.exists(keys.RQ_FINISHED + "default", keys.RQ_FAILED + "default"), 120)
     # Looking at a key is what removes it once it has expired.
-    for _ in redis.scan_iter(count=10_000):
-        pass
+    wait_until(lambda: not any(key.startswith(_RESULTS) for key in [*redis.scan_iter(count=10_000)]), 120)
 
 
 def run(folder, job_count, say):
