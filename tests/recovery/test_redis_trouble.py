@@ -186,14 +186,15 @@ def test_a_settlement_that_waits_for_redis_does_not_keep_back_those_before_it(re
     async def settle():
         supervisor = Supervisor(redis, "w", None, None, lambda: None)
         with closing(supervisor.pool):
-            redis.config_set("maxmemory", 1)
+            # Only a success with dependents needs it. A full server would make that wait on Redis 7.0 alone.
+            redis.execute_command("ACL", "SETUSER", "default", "-watch")
             for job, verdict in ((killed, STOPPED), (parent, None)):
                 run = Run(job.id, worker.running[job.id], time.time(), b"")
                 attempt = Attempt(supervisor, run, Terms(Size(1, 1)), None)
                 attempt.verdict, attempt.success = verdict, plain_success()
                 supervisor.settle_inert(attempt, partial(released.append, job))
             await asyncio.to_thread(wait_until, lambda: released == [killed])
-            redis.config_set("maxmemory", 0)
+            redis.execute_command("ACL", "SETUSER", "default", "+watch")
             await asyncio.to_thread(wait_until, lambda: released == [killed, parent])
 
     asyncio.run(settle())
