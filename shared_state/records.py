@@ -131,7 +131,7 @@ class Cooldown(Struct):
     class_id: str
     until: int
     idle_expiries: int = 0
-    busy_expiries: int = 0
+    next_length: int = 0  # what replaces `hold.max` for its next hold, after an expiry on a busy worker
 
 
 class Profile(Struct, frozen=True, omit_defaults=True, cache_hash=True):

@@ -7,7 +7,6 @@ from itertools import chain
 from replica.planner.draft import Draft
 from replica.planner.estimator import NEVER
 from replica.planner.views import Room
-from shared_state.units import MAX_DURATION
 
 
 class Caps:
@@ -44,8 +43,8 @@ class Caps:
 def hold_length(draft: Draft, job: str) -> int:
     """How long past its planned start a hold lasts. Doubling outlasts any job in the way, in the end."""
     cooldown = draft.snapshot.cooldowns.get(job)
-    doublings = cooldown.busy_expiries if cooldown and draft.settings.policy == "plan" else 0
-    return min(draft.settings.max << doublings, MAX_DURATION)
+    earned = cooldown.next_length if cooldown and draft.settings.policy == "plan" else 0
+    return max(draft.settings.max, earned)
 
 
 def schedule(draft: Draft, job: str, start: int) -> tuple[int | None, int]:

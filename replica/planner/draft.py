@@ -32,7 +32,7 @@ class Draft:
         self.vetoes = 0
         self.effort = 0  # spent on the review, in steps of a few microseconds
         agenda = snapshot.agenda
-        self.agenda = Agenda(set(), set(), agenda.review_after, agenda.move_checks)
+        self.agenda = Agenda(set(), set(), agenda.review_after, agenda.move_checks, agenda.idle_since)
         self.changed_workers = agenda.workers.copy()
         self.changed_classes = agenda.classes.copy()
         self.granted: dict[Backlog, int] = {}  # under `max_running`: how many of its jobs have a slot

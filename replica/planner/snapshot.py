@@ -26,6 +26,7 @@ class Agenda(Struct):
     classes: set[str] = field(default_factory=set)
     review_after: int = 0
     move_checks: dict[str, int] = field(default_factory=dict)  # when to seek a sooner worker for each hold
+    idle_since: dict[str, int] = field(default_factory=dict)  # when each hold's workers were first seen empty
 
 
 class Snapshot:

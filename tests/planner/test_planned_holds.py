@@ -1,7 +1,7 @@
 import pytest
 
 from shared_state.records import Tier
-from tests.planner.scenario import Hold, Place, Release, Scenario, at
+from tests.planner.scenario import Expire, Hold, Place, Release, Scenario, at
 
 
 def two_workers(a_ends_in, b_ends_in, settings=""):
@@ -117,10 +117,26 @@ def test_jobs_let_in_beside_the_hold_count_even_when_they_seem_about_to_end():
     assert fleet.waiting("lint", "4g").plan() == []
 
 
-def test_after_an_expiry_on_a_busy_worker_the_next_hold_lasts_twice_as_long():
-    fleet = two_workers(60, 90).waiting("link", "16g", waited=900).cooling("link", -1, busy_expiries=2)
+@pytest.mark.parametrize(
+    ("lasted", "allowed", "next_length"), [(300, 0, 600), (7200, 0, 14_400), (700, 1200, 2400)]
+)
+def test_after_an_expiry_on_a_busy_worker_the_next_hold_lasts_twice_as_long(lasted, allowed, next_length):
+    fleet = two_workers(60, 90).waiting("link", "16g", waited=9000)
+    fleet.held("a", "link", since=lasted, expires_in=0).cooling("link", -lasted, next_length=allowed * 1000)
+    cooldown = fleet.decision().cooldown
 
-    assert fleet.decision().deadline == at(60 + 4 * 300)
+    fleet = two_workers(60, 90).waiting("link", "16g", waited=9000)
+    fleet.cooling("link", -1, next_length=cooldown.next_length)
+    assert fleet.decision().deadline == at(60 + next_length)
+
+
+def test_an_empty_worker_is_held_for_no_longer_than_hold_max_however_far_the_deadline():
+    fleet = Scenario().worker("a", "20g", free="9g").waiting("link", "16g", waited=9000)
+    fleet.held("a", "link", since=600, expires_in=86_400)
+
+    assert fleet.plan() == []
+    assert fleet.later(299).plan() == []
+    assert fleet.later(1).plan() == [Expire("link", 300)]
 
 
 @pytest.mark.parametrize("higher", [{"priority": 1}, {"queue": "high"}, {"tier": Tier.REPLACING}])
