@@ -1,6 +1,6 @@
 """When a worker is expected to have room, and what may run on it meanwhile."""
 
-from replica.planner.estimator import NEVER, Estimator
+from replica.planner.estimator import LIKELY_QUANTILE, NEVER, Estimator
 from replica.planner.ledger import UNLIMITED
 from replica.planner.views import Room
 from shared_state.config import HoldSettings
@@ -50,6 +50,9 @@ class Clearing:
         """A time before which they are unlikely to have ended, or NEVER."""
         return self._end(self.ended[-1], EARLY) if self.ended else self.now
 
+    def may_outlast(self, running: Reservation, time: int) -> bool:
+        return self._end(running, LIKELY_QUANTILE) >= time
+
     def _end(self, running: Reservation, quantile: float) -> int:
         run_time = self.estimator.expected(running.terms, self.now - running.since, quantile)
         return running.since + run_time if run_time < NEVER else NEVER
@@ -82,9 +85,15 @@ class Passage:
 
         # Whatever the estimates, the jobs let in beside the hold must leave room for it.
         self.beside = room.group.idle.after(hold.terms, hold.count)
+        uncertain = []
         for each in room.worker.reservations:
             if each.since >= hold.since and max(now, each.since + estimator.at_most(each.terms)) >= limit:
                 self.beside.debit(each.terms, len(each.jobs))
+            elif clearing.may_outlast(each, start):
+                uncertain.append(each)
+        # Jobs may end in another order than expected. Room in which one could stay on is not given away.
+        for each in sorted(uncertain, key=lambda each: each.terms.size, reverse=True):
+            self.beside.debit(each.terms, min(len(each.jobs), self.beside.fits(each.terms)))
 
     def is_short(self, terms: Terms, now: int) -> bool:
         return now + self.estimator.at_most(terms) <= self.short_until
