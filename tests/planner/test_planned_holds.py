@@ -120,7 +120,8 @@ def test_jobs_let_in_beside_the_hold_count_even_when_they_seem_about_to_end():
 @pytest.mark.parametrize(("ends_in", "placed"), [(60, []), (1, [Place("lint", "a")])])
 def test_room_beside_the_hold_is_kept_for_a_running_job_that_may_stay_on(ends_in, placed):
     fleet = Scenario().worker("a", "20g").running("a", "8g", ends_in=50).running("a", "2g", ends_in=600)
-    fleet.running("a", "4g", ends_in=ends_in).waiting("link", "16g", waited=90).held("a", "link", starts_in=60)
+    fleet.running("a", "4g", ends_in=ends_in)
+    fleet.waiting("link", "16g", waited=90).held("a", "link", starts_in=60)
 
     assert fleet.waiting("lint", "2g", takes=500).plan() == placed
 
