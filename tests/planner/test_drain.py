@@ -117,7 +117,7 @@ def test_an_expiry_on_a_busy_worker_ends_the_doubling():
     fleet = busy_fleet().waiting("link", "16g", waited=9000).held("a", "link", expires_in=0)
 
     cooldown = fleet.cooling("link", ends_in=-300, idle_expiries=3).decision().cooldown
-    assert (cooldown.until, cooldown.idle_expiries) == (at(300), 0)
+    assert (cooldown.until, cooldown.idle_expiries, cooldown.next_length) == (at(300), 0, 600_000)
 
 
 @pytest.mark.parametrize(("settings", "holds"), [("", 2), ("hold.max_held_workers = 3", 3)])
